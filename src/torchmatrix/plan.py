@@ -30,6 +30,8 @@ class PlannedRow(Row):
     builds: list[str] = []
     """Where its torch may come from, best first: a build's name, or DEFAULT_INDEX."""
     compiler: bool = False
+    spare_bases: list[str] = []
+    """To try in order, if the catalog's base image has been deleted."""
     declared: list[str] = []
     """The names of the file's rows that this one stands for."""
     skip: str | None = None

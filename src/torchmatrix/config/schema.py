@@ -51,6 +51,8 @@ class WorkloadSpec(Section):
     max_steps: Count | None = None
     mounts: v.Many[v.Text] = []
     """Files and folders of the project to share with each sample instead of copying."""
+    gpu_only: bool = False
+    """Leave it out where no row runs on a GPU."""
 
 
 def _named_workload(value: Any) -> Any:
@@ -72,7 +74,7 @@ class Settings(Section):
     max_time: v.Seconds = 300
     """How long `repeats: auto` may measure each workload."""
     engine: v.Word[Literal["auto", "docker", "venv", "apptainer"]] = "auto"
-    install: v.Word[Literal["bake", "mount"]] = "bake"
+    install: v.Word[Literal["auto", "bake", "mount"]] = "auto"
     schedule: v.Word[Literal["auto", "turns", "whole"]] = "auto"
     margin: Annotated[v.Share, Field(gt=0, lt=1)] = 0.05
     """The largest difference in speed that counts as the same."""
@@ -92,6 +94,8 @@ class Settings(Section):
 
 class MatrixSpec(Settings):
     environments: Annotated[v.Many[RowSpec], Field(min_length=1)]
+    fallback: v.Many[RowSpec] = []
+    """Rows that step in where the GPU can run fewer than two of `environments`."""
     defaults: RowSpec = RowSpec()
     exclude: v.Many[RowSpec] = []
     baseline: v.Text | None = None

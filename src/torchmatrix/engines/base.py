@@ -30,6 +30,8 @@ class Environment(Pins):
     """Folders of this machine, by their place in the container."""
     folders: list[Path] = []
     """What it occupies in the cache."""
+    notes: list[str] = []
+    """For the report: where it is not what the plan said."""
 
 
 @dataclass(frozen=True)
