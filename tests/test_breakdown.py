@@ -1,4 +1,4 @@
-"""Watching a pilot: inside its process with a real torch, and outside it through a fake NVML."""
+"""Watching a pilot: inside its process with a real torch, and outside it through a stub NVML."""
 
 import json
 import os
@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from pynvml import NVML_ERROR_NOT_SUPPORTED
+from support.nvml import with_gpus
 
 WATCHED = "hasattr(torch.utils.data.DataLoader.__iter__, '__wrapped__')"
 
@@ -121,50 +123,7 @@ def test_watching_tensors_counts_what_crosses_devices_and_changes_nothing(real_t
     assert found["warnings"] == []
 
 
-# Busy and hot only while the workload's flag file is there. Each reading adds a byte to it.
-FAKE_NVML = """
-import os
-from types import SimpleNamespace
-
-FLAG, REFUSED = os.environ["FLAG"], os.environ["REFUSED"].split()
-
-class NVMLError(Exception):
-    pass
-
-def utilisation():
-    if not os.path.exists(FLAG):
-        return SimpleNamespace(gpu=0)
-    with open(FLAG, "a") as file:
-        file.write(".")
-    return SimpleNamespace(gpu=40)
-
-ANSWERS = {
-    "nvmlInit": lambda: None,
-    "nvmlShutdown": lambda: None,
-    "nvmlSystemGetDriverVersion": lambda: "570.86",
-    "nvmlDeviceGetCount": lambda: 1,
-    "nvmlDeviceGetHandleByIndex": lambda: 0,
-    "nvmlDeviceGetHandleByUUID": lambda: 0,
-    "nvmlDeviceGetUUID": lambda: "GPU-0",
-    "nvmlDeviceGetName": lambda: "card",
-    "nvmlDeviceGetUtilizationRates": utilisation,
-    "nvmlDeviceGetClockInfo": lambda: 900,
-    "nvmlDeviceGetMaxClockInfo": lambda: 1800,
-    "nvmlDeviceGetCurrentClocksThrottleReasons": lambda: 0x21 if os.path.exists(FLAG) else 0x05,
-    "nvmlDeviceGetComputeRunningProcesses": lambda: [object()],
-}
-
-def __getattr__(name):
-    if not name.startswith("nvml"):
-        raise AttributeError(name)
-
-    def query(*_):
-        if name not in ANSWERS or any(word in name for word in REFUSED):
-            raise NVMLError("Not Supported")
-        return ANSWERS[name]()
-
-    return query
-"""
+# The GPU is busy and hot only while the flag file is there. Each reading adds a byte to it.
 BUSY = """
 import os, time
 
@@ -187,6 +146,7 @@ def steps(params, device):
     ("refused", "wait", "figures", "kinds"),
     [
         ("", True, [0.4, 900, ["heat"]], ["throttled", "shared-gpu"]),
+        ("EventReasons Processes", True, [0.4, 900, ["heat"]], ["throttled"]),
         ("Clock Processes", True, [0.4, None, []], []),
         ("Utilization Clock Processes", False, [None, None, []], []),
         ("ByUUID", False, [None, None, []], []),
@@ -195,15 +155,15 @@ def steps(params, device):
 def test_nvml_is_read_on_the_clock_and_each_query_may_fail(
     project, tmp_path, refused, wait, figures, kinds
 ):
-    (tmp_path / "pynvml.py").write_text(FAKE_NVML)
     project.write("busy.py", BUSY)
     project.matrix(
         environments={"interpreter": sys.executable, "device": "cuda"},
         workloads={"steps": "busy.py", "params": {"wait": wait}},
         repeats=1,
     )
-    env = {"PYTHONPATH": tmp_path, "FLAG": tmp_path / "flag", "REFUSED": refused}
-    done = project.run("run", "--engine", "venv", env={**env, "CUDA_VISIBLE_DEVICES": None})
+    flag, fails = tmp_path / "flag", dict.fromkeys(refused.split(), NVML_ERROR_NOT_SUPPORTED)
+    gpu = with_gpus("card", utilisation=40, reasons=0x21, processes=1, busy_while=flag, fails=fails)
+    done = project.run("run", "--engine", "venv", env={**gpu, "FLAG": flag})
     (found,) = done.summary["insights"]["breakdowns"]
     assert found["gpu_utilisation"] == pytest.approx(figures[0])
     assert [found["gpu_clock_mhz"], found["throttled"]] == figures[1:]

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from support import need, wait_until
 from support.docker_daemon import BASE
-from support.services import FAKE_NVML, QUICK_SIF, Slurm
+from support.nvml import with_gpus
+from support.services import QUICK_SIF, Slurm
 
 from torchmatrix.config.load import load
 from torchmatrix.errors import UsageError
@@ -139,7 +140,7 @@ def test_a_round_that_slurm_suspended_is_taken_again(slurm, project, gates):
 def test_the_jobs_gpus_count_and_not_the_login_nodes(slurm, project, gates, tmp_path):
     node = tmp_path / "node-gpus"
     node.write_text("A100")
-    project.env.update(PYTHONPATH=FAKE_NVML, FAKE_NODE_GPUS=node)
+    project.env.update(with_gpus(in_job=node))
     write_matrix(project, gates, slurm={"gpus": 1})
     runner, gate = start_and_hold(project, gates, 1)
     node.write_text("H100")
@@ -159,7 +160,7 @@ def test_the_jobs_gpus_count_and_not_the_login_nodes(slurm, project, gates, tmp_
 
 def test_a_job_without_its_gpu_never_falls_to_the_cpu(project, gates, tmp_path):
     (tmp_path / "node-gpus").write_text("")
-    project.env.update(PYTHONPATH=FAKE_NVML, FAKE_NODE_GPUS=tmp_path / "node-gpus")
+    project.env.update(with_gpus(in_job=tmp_path / "node-gpus"))
     write_matrix(project, gates, slurm={"gpus": 1})
     done = project.run("run", expect=4)
     assert "3 times in a row" in done.text
