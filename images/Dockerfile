@@ -9,7 +9,7 @@
 # torchmatrix leaves PACKAGES empty. It installs the lock on the host and hands the files over in
 # staged/, so that no wheel is downloaded twice and no credential enters a build. It builds once for
 # each layer (compiler, torch, other packages), with the layer before as BASE, and only the compiler's
-# goes beyond the first stage. On a small base, torch's layer is imported instead, which is faster.
+# goes beyond the first stage.
 #
 # The Docker SDK has only the legacy builder, so nothing here may need BuildKit.
 

@@ -11,19 +11,22 @@ _TAG = "That tag does not exist; NVIDIA deletes old ones. Check it, or name anot
 _RATE_LIMIT = "The server's rate limit is reached. Log in, or wait."
 _SOCKET = "Add yourself to the `docker` group and log in again, or use `--engine venv`."
 
+
+def regenerate_cdi(spec: str = "/etc/cdi/nvidia.yaml") -> str:
+    return f"Write the spec anew with `sudo nvidia-ctk cdi generate --output={spec}`."
+
+
 # Each entry: texts that must all occur, ignoring case, and the advice. The first match counts.
 ADVICE: list[tuple[tuple[str, ...], str]] = [
     (("could not select device driver",), _TOOLKIT),
     (("failed to discover GPU vendor from CDI",), _TOOLKIT),
     (("AMD CDI spec not found",), _TOOLKIT),
-    (
-        ("unresolvable CDI devices",),
-        "Write the CDI spec: `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`.",
-    ),
+    (("CDI device injection failed",), regenerate_cdi()),
+    (("unresolvable CDI devices",), regenerate_cdi()),
     (
         ("unsatisfied condition: cuda>=",),
-        "The base image is newer than the driver. Update the driver, or keep the `wheel:` and "
-        "name an older `cuda:`.",
+        "The image asks for a newer driver. If yours has the wheel's major CUDA version, set "
+        "NVIDIA_DISABLE_REQUIRE to `true` under the row's `env:`. Otherwise update the driver.",
     ),
     (("load library failed: libnvidia-ml.so",), _DRIVER),
     (("driver/library version mismatch",), "The driver was upgraded while running. Reboot."),
@@ -45,8 +48,9 @@ ADVICE: list[tuple[tuple[str, ...], str]] = [
     ),
     (
         ("Error 804: forward compatibility",),
-        "The image's compatibility driver does not work on GeForce cards. Update the host's "
-        "driver, or name an older `cuda:`.",
+        "The image's compatibility driver does not work on GeForce cards. Set "
+        "NVIDIA_DISABLE_REQUIRE to `true` under the row's `env:`, which hides it, or update the "
+        "host's driver.",
     ),
     (
         ("CUDA unknown error",),

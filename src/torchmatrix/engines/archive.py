@@ -10,7 +10,6 @@ from torchmatrix.progress import Update
 
 Members = dict[str, Path]
 BLOCK_BYTES = 1 << 16  # malloc gives larger ones back to the kernel, and each page then faults anew
-_END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 def members(source: Path, name: str) -> Members:
@@ -42,7 +41,7 @@ def _pieces(files: Members) -> Iterator[bytes]:
             with path.open("rb") as file:
                 yield from iter(lambda: file.read(BLOCK_BYTES), b"")
             yield bytes(-header.size % tarfile.BLOCKSIZE)
-    yield _END
+    yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def stream(files: Members, update: Update | None = None) -> Iterable[bytes]:
@@ -57,16 +56,3 @@ def stream(files: Members, update: Update | None = None) -> Iterable[bytes]:
                 update(min(sent, total), total)
     if block:
         yield bytes(block)
-
-
-def joined(first: Iterable[bytes], second: Iterable[bytes]) -> Iterator[bytes]:
-    """Two archives as one. A reader would stop at the first one's end mark."""
-    held = b""
-    for block in first:
-        held += block
-        if len(held) > len(_END):
-            yield held[: -len(_END)]
-            held = held[-len(_END) :]
-    if held != _END:
-        raise OSError("the engine's copy of the base image ended early")
-    yield from second

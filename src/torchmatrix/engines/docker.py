@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 from docker.errors import APIError
-from docker.types import LogConfig, Mount
+from docker.types import DeviceRequest, LogConfig, Mount
 
 from torchmatrix import progress
-from torchmatrix.engines import archive, containers
+from torchmatrix.engines import archive, containers, docker_gpu
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of, connect
 from torchmatrix.engines.docker_images import LABEL, Images, is_out_of_reach
@@ -24,14 +24,6 @@ from torchmatrix.plan import PlannedRow
 from torchmatrix.text import size
 
 OWNER_LABEL = f"{LABEL}.owner"
-
-
-def _gpu_groups() -> list[str]:
-    """Some systems open the GPU to one group only, and a container drops the user's groups."""
-    with contextlib.suppress(OSError):
-        group = os.stat("/dev/nvidiactl").st_gid
-        return [str(group)] if group and group in os.getgroups() else []
-    return []
 
 
 class ContainerPipe:
@@ -90,7 +82,8 @@ class DockerEngine:
         with self.reporting():
             self.daemon = Daemon.of(self.api)
         self.name = "podman" if self.daemon.podman else "docker"
-        self.bakes = install == "bake" or self.daemon.remote
+        self.install = "bake" if self.daemon.remote else install
+        self.requests: dict[str, DeviceRequest] = {}
         self.owner = f"{socket.gethostname()}:{os.getpid()}"
         self.copies: dict[Path, str] = {}
         self.copying = threading.Lock()
@@ -105,19 +98,60 @@ class DockerEngine:
             return is_out_of_reach(cause_of(error)) or "timed out" in str(error)
         return False
 
-    def prepare(self, row: PlannedRow, pins: Pins) -> Environment:
+    def storage(self) -> Path | None:
+        """The folder that holds the images, or None if it cannot be read from here."""
+        return self.daemon.storage()
+
+    def bake_peak(self) -> float:
+        """The most extra disk that baking takes, as a multiple of the environment's size."""
+        return self.daemon.bake_peak
+
+    def bake_kept(self) -> float:
+        """The part of `bake_peak` that stays."""
+        return self.daemon.bake_kept
+
+    def check_gpu(self, gpu: Gpu, bases: list[str]) -> str:
+        """Says how the GPU reaches a container, or raises RowError. Later containers do the same.
+
+        It uses one of `bases` that is here already, or else pulls the first that it can.
+        """
         with self.reporting():
-            image, pulled = self.images.obtain(pins.pulled or row.image or row.base or "")
+            image = self.images.any_of(bases)
+
+        def shell(script: str, request: DeviceRequest) -> str:
+            with self.reporting():
+                return self.shell(image, script, request)
+
+        self.requests[gpu.uuid], phrase = docker_gpu.find_way(self.daemon, gpu, shell)
+        return phrase
+
+    def request_for(self, gpu: Gpu) -> DeviceRequest:
+        return self.requests.get(gpu.uuid) or self.daemon.device_request(gpu)
+
+    def prepare(self, row: PlannedRow, pins: Pins) -> Environment:
+        wanted = pins.pulled or row.image or row.base or ""
+        with self.reporting():
+            spares = [] if pins.pulled else row.spare_bases
+            name = self.images.first_that_exists([wanted, *spares])
+            base, pulled = self.images.obtain(name)
             if row.image:
-                return Environment(engine=self.name, key=image[-16:], image=image, pulled=pulled)
-            base = image
+                return Environment(engine=self.name, key=base[-16:], image=base, pulled=pulled)
             fitted = containers.fit(row, self.root, pins, base, lambda s: self.shell(base, s))
-            if fitted.needs_compiler:
-                image = self.images.with_compiler(image, row.name)
-            if not self.bakes:
-                return fitted.mounted(self.name, image).but(pulled=pulled)
-            image = self.images.bake(image, fitted, row.name, self._export(image))
-            return fitted.mounted(self.name, image).but(pulled=pulled, mounts={})
+            image = self.images.with_compiler(base, row.name) if fitted.needs_compiler else base
+            note = (
+                f"{wanted} no longer exists, so {row.name} runs on {name}. "
+                "The CUDA under test is the same, because the wheel brings its own libraries."
+            )
+            notes = [] if name == wanted else [note]
+            # Baked or mounted, the key is the same, so that a run resumes after `build`.
+            mounted = fitted.mounted(self.name, image).but(pulled=pulled, notes=notes)
+            baked = self._baked(image, fitted, row.name)
+            return mounted.but(image=baked, mounts={}) if baked else mounted
+
+    def _baked(self, image: str, fitted: containers.Fitted, row: str) -> str | None:
+        if self.install == "bake":
+            return self.images.bake(image, fitted, row)
+        return self.images.baked(image, fitted) if self.install == "auto" else None
 
     def locate(self, name: str, path: Path) -> str:
         in_volume = self.daemon.remote and not path.is_dir()  # a volume is always a folder
@@ -137,11 +171,14 @@ class DockerEngine:
                 for target, source in {**environment.mounts, **inputs}.items()
             ]
             mounts.append(Mount(containers.HOME, home))
-            return self._run(image, containers.supervisor_argv(environment), launch, mounts)
+            request = self.request_for(launch.gpu) if launch.gpu else None
+            argv = containers.supervisor_argv(environment)
+            return self._run(image, argv, launch, mounts, request)
 
-    def shell(self, image: str, script: str, gpu: Gpu | None = None) -> str:
-        launch = Launch({}, gpu, env={"NVIDIA_DISABLE_REQUIRE": "true"})
-        with contextlib.closing(self._run(image, ["/bin/sh", "-c", script], launch, [])) as pipe:
+    def shell(self, image: str, script: str, request: DeviceRequest | None = None) -> str:
+        env = {"NVIDIA_DISABLE_REQUIRE": "true", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        argv, launch = ["/bin/sh", "-c", script], Launch({}, env=env if request else {})
+        with contextlib.closing(self._run(image, argv, launch, [], request)) as pipe:
             return containers.read_all(pipe)
 
     @contextlib.contextmanager
@@ -158,10 +195,6 @@ class DockerEngine:
         finally:
             self.remove(carrier)
 
-    def _export(self, image: str) -> Iterator[bytes]:
-        with self._carrier(image) as carrier:
-            yield from self.api.export(carrier)
-
     def _copy_of(self, source: Path, image: str) -> str:
         """A volume that lasts for the run."""
         with self.copying:
@@ -177,11 +210,18 @@ class DockerEngine:
                 self.copies[source] = volume
             return self.copies[source]
 
-    def _run(self, image: str, argv: list[str], launch: Launch, mounts: list[Mount]) -> Pipe:
+    def _run(
+        self,
+        image: str,
+        argv: list[str],
+        launch: Launch,
+        mounts: list[Mount],
+        request: DeviceRequest | None,
+    ) -> Pipe:
         variables = {
             name: value for name, value in launch.env.items() if name.startswith("NVIDIA_")
         }
-        if not launch.gpu:
+        if not request:
             variables["NVIDIA_VISIBLE_DEVICES"] = "void"
         # Podman splits a mount at the commas in its path. It splits a bind at colons instead.
         binds = [mount for mount in mounts if self.daemon.podman and "," in mount["Source"]]
@@ -192,13 +232,14 @@ class DockerEngine:
                 "no-new-privileges",
                 *(["label=disable"] if self.daemon.has("selinux") else []),
             ],
-            device_requests=[self.daemon.device_request(launch.gpu)] if launch.gpu else None,
-            group_add=_gpu_groups() if launch.gpu and self.daemon.shares_ids else None,
+            device_requests=[request] if request else None,
+            group_add=docker_gpu.groups() if request and self.daemon.shares_ids else None,
             log_config=LogConfig(type="none"),
             binds=[f"{mount['Source']}:{mount['Target']}:ro" for mount in binds],
             mounts=[mount for mount in mounts if mount not in binds],
             network_mode=None if launch.network else "none",
             shm_size=self.daemon.info["MemTotal"] // 2,
+            tmpfs=docker_gpu.masks(self.daemon, variables),
         )
         # Without `detach`, stdin closes when the runner dies, and the supervisor exits at that.
         container = self.api.create_container(

@@ -1,8 +1,11 @@
 """Reaching a Docker API, and learning what serves it."""
 
+import contextlib
 import os
+import re
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -21,7 +24,8 @@ from torchmatrix.host import Gpu
 from torchmatrix.text import one_line
 
 ENGINE_ERRORS = (DockerException, StoreError, SSHException, HTTPError, OSError)
-ALL_GPUS = Gpu(uuid="all", name="every GPU")
+ALL_GPUS = Gpu(uuid="all", name="a GPU")
+CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 
 
 class NoDaemonError(TorchmatrixError):
@@ -94,6 +98,34 @@ class Daemon:
         """Whether users and groups are the same in a container as here."""
         return not (self.remote or self.has("rootless"))
 
+    @property
+    def uses_containerd_store(self) -> bool:
+        return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    def storage(self) -> Path | None:
+        """The folder that holds the images, if this machine can see it."""
+        folder = self.info.get("DockerRootDir") or ""
+        # A containerd that Docker starts for itself has another socket, and stores under Docker.
+        address = (self.info.get("Containerd") or {}).get("Address", "")
+        if self.uses_containerd_store and address.endswith("/run/containerd/containerd.sock"):
+            folder = "/var/lib/containerd"
+            with contextlib.suppress(OSError):
+                settings = re.split(r"(?m)^\s*\[", CONTAINERD_CONFIG.read_text())[0]
+                if moved := re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", settings):
+                    folder = moved[1]
+        visible = not self.remote and os.path.isabs(folder) and os.path.exists(folder)
+        return Path(folder) if visible else None
+
+    @property
+    def bake_peak(self) -> float:
+        """In sizes of what is baked: the context, the build's container and the layer."""
+        return 3.5 if self.uses_containerd_store else 3.0
+
+    @property
+    def bake_kept(self) -> float:
+        """containerd keeps a compressed layer beside the unpacked one."""
+        return 1.5 if self.uses_containerd_store else 1.0
+
     def device_request(self, gpu: Gpu) -> DeviceRequest:
         """Always with ids or a count: a request with neither gives no GPU and no error."""
         if self.podman and Version(self.podman.partition("-")[0]) < Version("5.4"):
@@ -107,7 +139,15 @@ class Daemon:
         for name in (f"nvidia.com/gpu={gpu.uuid}", "nvidia.com/gpu=all"):
             if name in listed:
                 return DeviceRequest(driver="cdi", device_ids=[name])
+        return self._plain_request(gpu)
+
+    def hook_request(self, gpu: Gpu) -> DeviceRequest:
+        """From Docker 29.2 a plain request goes to CDI first, so the hook has to be named."""
+        release = [int(n) for n in re.findall(r"\d+", self.info.get("ServerVersion", ""))]
+        return self._plain_request(gpu, "nvidia.runtime-hook" if release >= [29, 2] else "")
+
+    def _plain_request(self, gpu: Gpu, driver: str = "") -> DeviceRequest:
         is_wsl = "microsoft" in self.info.get("KernelVersion", "").lower()  # cannot select a GPU
         if is_wsl or gpu == ALL_GPUS:
-            return DeviceRequest(count=-1, capabilities=[["gpu"]])
-        return DeviceRequest(device_ids=[gpu.uuid], capabilities=[["gpu"]])
+            return DeviceRequest(driver=driver, count=-1, capabilities=[["gpu"]])
+        return DeviceRequest(driver=driver, device_ids=[gpu.uuid], capabilities=[["gpu"]])

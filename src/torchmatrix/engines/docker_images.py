@@ -1,13 +1,11 @@
 """Pulling and building. The engine reports late failures inside its stream, with status 200."""
 
-import functools
 import os
 import queue
 import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -16,12 +14,13 @@ from docker.errors import DockerException, NotFound
 from docker.utils import parse_repository_tag
 
 from torchmatrix import paths, progress
-from torchmatrix.engines import archive, docker_import
+from torchmatrix.engines import archive
 from torchmatrix.engines.containers import Fitted
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of
 from torchmatrix.errors import RowError
 from torchmatrix.install.indexes import network_variables
 from torchmatrix.model import content_key
+from torchmatrix.plan import DEFAULT_PYTHON
 from torchmatrix.text import one_line, printable, size
 
 LABEL = "org.torchmatrix"
@@ -31,6 +30,7 @@ _NO_ROUTE = re.compile(
     r"(?i)no such host|dial tcp|network is unreachable|i/o timeout|Client\.Timeout|proxyconnect"
     r"|server misbehaving|name resolution|handshake timeout|context deadline exceeded"
 )
+_NO_TAG = re.compile(r"(?i)manifest unknown|(manifest for|failed to resolve reference) .*not found")
 _STEP_FAILED = re.compile("non-zero code|while running runtime")  # Docker's words, and Podman's
 _BUILDER_LINE = re.compile(r"(?i)--+>|step \d+/|remov\w+ intermediate container")
 
@@ -40,6 +40,19 @@ Event = dict[str, Any]
 def is_out_of_reach(message: str) -> bool:
     """No answer from a registry, as opposed to a refusal."""
     return bool(_NO_ROUTE.search(message))
+
+
+def _is_missing_tag(message: str) -> bool:
+    return bool(_NO_TAG.search(message)) and not is_out_of_reach(message)
+
+
+def _tag(base: str, content: str) -> str:
+    recipe = (paths.shipped("images") / "Dockerfile").read_text()
+    return f"{REPOSITORY}:{content_key(base, content, recipe)}"
+
+
+def _packages(fitted: Fitted) -> str:
+    return f"{fitted.installed.folder.name} {fitted.python and fitted.python.name}"
 
 
 def _cause(problem: str, output: str) -> str:
@@ -103,6 +116,28 @@ class Images:
         digests = [d for d in found.get("RepoDigests") or [] if f"{repository}@" in d]
         return found["Id"], next(iter(digests), found["Id"])
 
+    def first_that_exists(self, names: list[str]) -> str:
+        """Pulls it. Only a tag that its registry denies having is passed over."""
+        for name in names:
+            try:
+                self.obtain(name)
+                return name
+            except RowError as error:
+                if not _is_missing_tag(str(error)):
+                    raise
+        raise self.failed[names[0]]
+
+    def any_of(self, names: list[str]) -> str:
+        """The id of an image to ask questions in: one that is here, or else the first to pull."""
+        problems = []
+        candidates = list(dict.fromkeys(names)) or [f"python:{DEFAULT_PYTHON}-slim"]
+        for name in sorted(candidates, key=lambda name: not self.inspect(name)):
+            try:
+                return self.obtain(name)[0]
+            except RowError as error:
+                problems.append(error)
+        raise problems[0]
+
     def _pull(self, name: str) -> None:
         def open_stream() -> Iterable[Event]:
             try:
@@ -128,22 +163,24 @@ class Images:
             base, "compiler", lambda tag: self._build(tag, base, label, {}, "installed")
         )
 
-    def bake(self, image: str, fitted: Fitted, row: str, exported: Iterable[bytes]) -> str:
-        """torch goes in first, so that other packages can change without it.
+    def baked(self, image: str, fitted: Fitted) -> str | None:
+        """What `bake` would return, if that is here already."""
+        core = fitted.installed.core
+        for content in [*([core.name] if core else []), _packages(fitted)]:
+            if not (found := self.inspect(_tag(image, content))):
+                return None
+            image = found["Id"]
+        return image
 
-        `exported` is the image's files as an archive. It is read only for an import.
-        """
+    def bake(self, image: str, fitted: Fitted, row: str) -> str:
+        """torch goes in first, so that other packages can change without it."""
         folder, core = fitted.installed.folder, fitted.installed.core
 
         def core_files() -> archive.Members:
             return archive.members(core / "lib", "env/lib") if core else {}
 
         def add_torch(tag: str) -> None:
-            base, files = self.inspect(image), core_files()
-            if base and docker_import.suits(base, archive.total_bytes(files), Daemon.of(self.api)):
-                self._import(tag, base, exported, f"{row}: baking torch", files)
-            else:
-                self._build(tag, image, f"{row}: baking torch", files)
+            self._build(tag, image, f"{row}: baking torch", core_files())
 
         def add_packages(tag: str) -> None:
             files = archive.members(folder, "env")
@@ -152,12 +189,10 @@ class Images:
             self._build(tag, with_torch, f"{row}: baking packages", files)
 
         with_torch = self._made(image, core.name, add_torch) if core else image
-        content = f"{folder.name} {fitted.python and fitted.python.name}"
-        return self._made(with_torch, content, add_packages)
+        return self._made(with_torch, _packages(fitted), add_packages)
 
     def _made(self, base: str, content: str, make: Callable[[str], None]) -> str:
-        recipe = (paths.shipped("images") / "Dockerfile").read_text()
-        tag = f"{REPOSITORY}:{content_key(base, content, recipe)}"
+        tag = _tag(base, content)
         with self.busy[tag]:
             if not self.inspect(tag):
                 make(tag)
@@ -171,29 +206,11 @@ class Images:
         recipe = paths.shipped("images")
         files = {name: recipe / name for name in ("Dockerfile", "staged")}
         files.update({f"staged/{name}": path for name, path in staged.items()})
-        self._require_space(3 * archive.total_bytes(files))  # context, container, layer
+        daemon = Daemon.of(self.api)
+        if storage := daemon.storage():
+            paths.require_space(storage, daemon.bake_peak * archive.total_bytes(files))
         with progress.task(label, size) as update:
             self._send(tag, base, stage, archive.stream(files, update))
-
-    def _import(
-        self, tag: str, base: Event, exported: Iterable[bytes], label: str, staged: archive.Members
-    ) -> None:
-        # Some releases of Docker need an entry for every folder.
-        parents = dict.fromkeys(["opt/torchmatrix", "opt/torchmatrix/env"], staged["env/lib"])
-        files = {**parents, **{f"opt/torchmatrix/{name}": path for name, path in staged.items()}}
-        self._require_space(base["Size"] + archive.total_bytes(files))
-        labels = {LABEL: "image"}
-        with progress.task(label, size) as update:
-            both = archive.joined(exported, archive.stream(files, update))
-            send = functools.partial(docker_import.send, self.api, tag, base, labels, both)
-            for _ in _events(send, BUILD_SILENCE_S):
-                pass
-
-    def _require_space(self, needed: float) -> None:
-        daemon = Daemon.of(self.api)
-        storage = Path(daemon.info.get("DockerRootDir") or "")
-        if not daemon.remote and storage.is_absolute() and os.path.exists(storage):
-            paths.require_space(storage, needed)
 
     def _send(self, tag: str, base: str, stage: str, context: Any) -> None:
         # Docker keeps these arguments, and no others, out of an image's history.

@@ -9,7 +9,6 @@ from torchmatrix.engines.docker import DockerEngine
 from torchmatrix.engines.docker_client import ALL_GPUS
 from torchmatrix.errors import RowError, TorchmatrixError
 from torchmatrix.host import Gpu, Host
-from torchmatrix.plan import DEFAULT_PYTHON
 from torchmatrix.text import one_line
 
 _MACHINE = """
@@ -50,24 +49,13 @@ def with_gpus(host: Host, facts: str, answer: str) -> Host:
     return host.but(gpus=gpus, driver=found[0][1] if found else None)
 
 
-def _image_to_ask(engine: DockerEngine, rows: Sequence[Row]) -> str:
-    """One that is there already, if possible, and else the one most likely to be small."""
-    named = [name for name in [*(r.base for r in rows), *(r.image for r in rows)] if name]
-    candidates = list(dict.fromkeys(named)) or [f"python:{DEFAULT_PYTHON}-slim"]
-    problems = []
-    for name in sorted(candidates, key=lambda name: not engine.images.inspect(name)):
-        try:
-            return engine.images.obtain(name)[0]
-        except RowError as error:
-            problems.append(str(error))
-    raise RowError(problems[0])
-
-
 def host_of(engine: DockerEngine, rows: Sequence[Row]) -> Host:
     info = engine.daemon.info
+    # Bases come first, as they are likelier to be small.
+    named = [name for name in [*(r.base for r in rows), *(r.image for r in rows)] if name]
     try:
         with engine.reporting():
-            image = _image_to_ask(engine, rows)
+            image = engine.images.any_of(named)
             facts = engine.shell(image, _MACHINE)
         if not (arch := re.search(r"arch=(\w+)", facts)):
             raise RowError(one_line(facts))
@@ -77,7 +65,8 @@ def host_of(engine: DockerEngine, rows: Sequence[Row]) -> Host:
         ) from None
     try:
         with engine.reporting():
-            answer = engine.shell(image, _GPUS, ALL_GPUS)
+            engine.check_gpu(ALL_GPUS, [image])
+            answer = engine.shell(image, _GPUS, engine.request_for(ALL_GPUS))
     except RowError as error:
         answer = str(error)
     cpu = re.search(r"model name\s*: (.+)", facts)
