@@ -1,8 +1,8 @@
 """Facts about the machine that runs the workloads."""
 
-import contextlib
 import os
 import platform
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,10 @@ import psutil
 
 from torchmatrix.advice import with_advice
 from torchmatrix.model import Model
+
+WSL_LIBRARIES = "usr/lib/wsl/lib"
+_REINSTALL = "Reinstall the NVIDIA driver if a reboot does not help"
+_IN_WINDOWS = "Update the NVIDIA driver in Windows, then run `wsl --update` and `wsl --shutdown`"
 
 
 class Gpu(Model):
@@ -69,23 +73,44 @@ def _cores() -> int:
     return len({_read(Path(siblings.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
 
 
-def _nvidia_card_present() -> bool:
+def _card_on_pci(root: Path) -> bool:
     return any(
         _read(card / "vendor") == "0x10de" and _read(card / "class").startswith("0x03")
-        for card in Path("/sys/bus/pci/devices").glob("*")
+        for card in (root / "sys/bus/pci/devices").glob("*")
     )
+
+
+def _card_in_windows(root: Path) -> bool:
+    """WSL2 shows any maker's card as /dev/dxg, but only NVIDIA's driver puts NVML beside it."""
+    return all(os.path.exists(root / p) for p in ("dev/dxg", f"{WSL_LIBRARIES}/libnvidia-ml.so.1"))
+
+
+def ask_nvml(query: str, *args: object) -> Any:
+    """None if the bindings lack the query, the driver refuses it, or its text does not decode."""
+    import pynvml as nvml
+
+    try:
+        return getattr(nvml, query)(*args)
+    except (nvml.NVMLError, AttributeError, UnicodeDecodeError):
+        return None
 
 
 def _gpu(handle: Any) -> Gpu:
     import pynvml as nvml
 
-    gpu = Gpu(uuid=nvml.nvmlDeviceGetUUID(handle), name=nvml.nvmlDeviceGetName(handle))
-    with contextlib.suppress(nvml.NVMLError):
-        major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
-        gpu = gpu.but(sm=10 * major + minor)
-    with contextlib.suppress(nvml.NVMLError):
-        gpu = gpu.but(memory_bytes=nvml.nvmlDeviceGetMemoryInfo(handle).total)
-    return gpu
+    capability = ask_nvml("nvmlDeviceGetCudaComputeCapability", handle)
+    memory = ask_nvml("nvmlDeviceGetMemoryInfo", handle)
+    return Gpu(
+        uuid=nvml.nvmlDeviceGetUUID(handle),  # not optional: a row is given its GPU by it
+        name=ask_nvml("nvmlDeviceGetName", handle) or "NVIDIA GPU",
+        sm=10 * capability[0] + capability[1] if capability else None,
+        memory_bytes=memory.total if memory else None,
+    )
+
+
+def _driver() -> str | None:
+    version = ask_nvml("nvmlSystemGetDriverVersion") or ""
+    return version if re.fullmatch(r"[0-9]+(\.[0-9]+)*", version) else None
 
 
 def _usable_gpus() -> list[Gpu]:
@@ -117,29 +142,51 @@ def _visible(gpus: list[Gpu], chosen: str) -> list[Gpu]:
     return visible
 
 
-def _with_gpus(host: Host) -> Host:
+def _fault(error: Any, root: Path) -> str | None:
+    """With its remedy. None if the error only means that there is no NVIDIA card."""
+    import pynvml as nvml
+
+    in_windows = _card_in_windows(root)
+    absent = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
+    if error.value in absent and not (in_windows or _card_on_pci(root)):
+        return None
+    if error.value == nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH and not in_windows:
+        return with_advice("NVML: driver/library version mismatch")
+    try:
+        cause = str(error)
+    except UnicodeDecodeError:  # the driver words the codes that the bindings do not know
+        cause = f"error {error.value}"
+    if error.value == nvml.NVML_ERROR_LIBRARY_NOT_FOUND and in_windows:
+        return f"NVML: {cause}. Add /{WSL_LIBRARIES} to LD_LIBRARY_PATH"
+    if error.value == nvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+        return f"NVML: {cause}. Install the NVIDIA driver, or give this container the GPU"
+    return f"NVML: {cause}. {_IN_WINDOWS if in_windows else _REINSTALL}"
+
+
+def _with_gpus(host: Host, root: Path) -> Host:
     import pynvml as nvml
 
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen in ("", "-1", "NoDevFiles"):  # the last is how Slurm says none
         return host
+    in_windows = _card_in_windows(root)
     try:
         nvml.nvmlInit()
         present = _usable_gpus()
         gpus = present if chosen is None else _visible(present, chosen)
-        host = host.but(gpus=gpus, driver=nvml.nvmlSystemGetDriverVersion())
-        nvml.nvmlShutdown()
-        if present and not gpus:
-            return host.but(gpu_fault=f"CUDA_VISIBLE_DEVICES={chosen} names none of its GPUs")
+        host = host.but(gpus=gpus, driver=_driver())
     except nvml.NVMLError as error:
-        absent = error.value in (
-            nvml.NVML_ERROR_LIBRARY_NOT_FOUND,
-            nvml.NVML_ERROR_DRIVER_NOT_LOADED,
-        )
-        if not absent or _nvidia_card_present():
-            mismatch = error.value == nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
-            cause = "driver/library version mismatch" if mismatch else str(error)
-            return host.but(gpu_fault=with_advice(f"NVML: {cause}"))
+        return host.but(gpu_fault=_fault(error, root))
+    except UnicodeDecodeError:
+        remedy = _IN_WINDOWS if in_windows else _REINSTALL
+        return host.but(gpu_fault=f"NVML: a GPU's UUID does not decode. {remedy}")
+    finally:
+        ask_nvml("nvmlShutdown")
+    if present and not gpus:
+        return host.but(gpu_fault=f"CUDA_VISIBLE_DEVICES={chosen} names none of its GPUs")
+    if not present and (in_windows or _card_on_pci(root)):
+        remedy = _IN_WINDOWS if in_windows else "Ask the scheduler or the container engine for one"
+        return host.but(gpu_fault=f"NVML lists no GPU that this process may use. {remedy}")
     return host
 
 
@@ -155,7 +202,8 @@ def memory_limit(membership: str, groups: Path = Path("/sys/fs/cgroup")) -> int 
     return min(map(int, filter(str.isdigit, limits)), default=None)
 
 
-def detect() -> Host:
+def detect(root: Path = Path("/")) -> Host:
+    """`root` is where to look for signs of a card that NVML cannot reach."""
     total = psutil.virtual_memory().total
     limit = memory_limit(_read(Path("/proc/self/cgroup")))
     return _with_gpus(
@@ -166,5 +214,6 @@ def detect() -> Host:
             cores=_cores(),
             memory_bytes=total,
             memory_limit_bytes=limit if limit and limit < total else None,
-        )
+        ),
+        root,
     )

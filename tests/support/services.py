@@ -12,7 +12,6 @@ from pathlib import Path
 from support import free_port, need, wait_until
 from support.docker_daemon import BASE, Daemon
 
-FAKE_NVML = Path(__file__).parent / "fake_nvml"
 # Rows with torch get a compiler unless the base has one, and apt would need the network.
 HAS_COMPILER = "RUN ln -s /bin/false /usr/local/bin/g++"
 QUICK_SIF = {"APPTAINER_MKSQUASHFS_ARGS": "-noD -noF"}  # compressing takes most of a conversion

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from torchmatrix.host import ask_nvml
 from torchmatrix.usage import GpuUsage
 
 PERIOD_S = 0.1
@@ -30,15 +31,6 @@ class Reading(NamedTuple):
     reasons: int | None
 
 
-def _ask(query: str, *args: object) -> Any:
-    import pynvml
-
-    try:
-        return getattr(pynvml, query)(*args)
-    except (pynvml.NVMLError, AttributeError):
-        return None
-
-
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if len(known) >= LEAST_READINGS else None
@@ -55,10 +47,10 @@ class GpuWatch:
         self.thread = threading.Thread(target=self._keep_reading, daemon=True)
 
     def __enter__(self) -> "GpuWatch":
-        _ask("nvmlInit")
-        self.handle = _ask("nvmlDeviceGetHandleByUUID", self.uuid)
+        ask_nvml("nvmlInit")
+        self.handle = ask_nvml("nvmlDeviceGetHandleByUUID", self.uuid)
         if self.handle is not None:
-            self.most_clock_mhz = _ask("nvmlDeviceGetMaxClockInfo", self.handle, SM_CLOCK)
+            self.most_clock_mhz = ask_nvml("nvmlDeviceGetMaxClockInfo", self.handle, SM_CLOCK)
             self.others = self._processes()
             self.thread.start()
         return self
@@ -68,7 +60,7 @@ class GpuWatch:
             self.done.set()
             self.thread.join()
             self.others = min(self.others, self._processes())
-        _ask("nvmlShutdown")
+        ask_nvml("nvmlShutdown")
 
     def usage(self, clock: tuple[float, float] | None) -> GpuUsage:
         """Without `clock`, over all readings: a command is timed whole."""
@@ -88,14 +80,14 @@ class GpuWatch:
         )
 
     def _processes(self) -> int:
-        return len(_ask("nvmlDeviceGetComputeRunningProcesses", self.handle) or [])
+        return len(ask_nvml("nvmlDeviceGetComputeRunningProcesses", self.handle) or [])
 
     def _read(self) -> Reading:
-        rates = _ask("nvmlDeviceGetUtilizationRates", self.handle)
-        reasons = _ask("nvmlDeviceGetCurrentClocksEventReasons", self.handle)
+        rates = ask_nvml("nvmlDeviceGetUtilizationRates", self.handle)
+        reasons = ask_nvml("nvmlDeviceGetCurrentClocksEventReasons", self.handle)
         if reasons is None:  # its name in older drivers
-            reasons = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", self.handle)
-        clock = _ask("nvmlDeviceGetClockInfo", self.handle, SM_CLOCK)
+            reasons = ask_nvml("nvmlDeviceGetCurrentClocksThrottleReasons", self.handle)
+        clock = ask_nvml("nvmlDeviceGetClockInfo", self.handle, SM_CLOCK)
         return Reading(time.time(), None if rates is None else rates.gpu / 100, clock, reasons)
 
     def _keep_reading(self) -> None:
