@@ -118,6 +118,13 @@ def daemon(request):
 
 
 @pytest.fixture(scope="session")
+def gpu_daemon(request):
+    """Like `daemon`, but current, with a stand-in GPU. The xdist group `current` shares one."""
+    with contextlib.closing(docker_daemon.GpuDaemon()) as started:
+        yield started.import_base(request.getfixturevalue("base_archive"))
+
+
+@pytest.fixture(scope="session")
 def registry(tmp_path_factory):
     with contextlib.closing(docker_daemon.Registry(tmp_path_factory.mktemp("registry"))) as started:
         yield started

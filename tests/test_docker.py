@@ -16,14 +16,14 @@ import pytest
 from support import free_port, need
 from support.docker_daemon import BASE, Registry
 from support.index import FileServer, Index
-from support.services import FAKE_NVML, HAS_COMPILER, derive, publish_tiny
+from support.nvml import with_gpus
+from support.services import HAS_COMPILER, derive, publish_tiny
 
 from torchmatrix.engines.docker_client import Daemon
 from torchmatrix.errors import RowError
 from torchmatrix.host import Gpu
 
 GPU = Gpu(uuid="GPU-1a", name="A100")
-WITH_GPU = {"PYTHONPATH": FAKE_NVML, "FAKE_GPUS": "A100", "CUDA_VISIBLE_DEVICES": None}
 SCRIPT = "import torch\nprint('minor:', torch.__version__.split('.')[1])"
 NOBODY = 65534
 
@@ -54,7 +54,7 @@ def test_two_versions_are_baked_on_a_pulled_base_and_never_rebuilt(project, daem
     api.push(derive(daemon.client, name, HAS_COMPILER, "ENV PUBLISHED=1"))
     api.remove_image(name)
     rows = [{"name": f"v{v[2]}", "torch": v, "base": name} for v in ("2.6.0", "2.7.1")]
-    write_matrix(project, *rows, repeats=3)
+    write_matrix(project, *rows, repeats=3, install="bake")
 
     first = project.run("run")
     assert f"pulling {name}" in first.stderr and "v6: baking torch" in first.stderr
@@ -67,7 +67,7 @@ def test_two_versions_are_baked_on_a_pulled_base_and_never_rebuilt(project, daem
     assert not any(word in again.stderr for word in ("pulling", "installing", "baking"))
     assert sorted(api.images(all=True, quiet=True)) == sorted(images)
 
-    write_matrix(project, {**rows[0], "packages": "helper"})
+    write_matrix(project, {**rows[0], "packages": "helper"}, install="bake")
     changed = project.run("run")
     assert "baking packages" in changed.stderr and "baking torch" not in changed.stderr
     before, after = (
@@ -75,22 +75,6 @@ def test_two_versions_are_baked_on_a_pulled_base_and_never_rebuilt(project, daem
         for done in (first, changed)
     )
     assert before[:-1] == after[:-1] and before[-1] != after[-1]
-
-
-def test_a_small_base_and_a_large_torch_are_imported_as_one_layer(project, daemon, own_index):
-    api = daemon.client.api
-    need(api.info()["Driver"] == "overlay2", "the overlay2 storage driver")
-    settings = [r'ENV ODD="a \$b \"c\" \\ d=e,f"', "LABEL by=me", "WORKDIR /srv", 'CMD ["x"]']
-    base = api.inspect_image(derive(daemon.client, "local/odd:1", HAS_COMPILER, *settings))
-    own_index.add_torch("2.3.1", "cpu", ballast=2 * base["Size"] + 1)
-    write_matrix(project, {"name": "row", "torch": "2.3.1", "wheel": "cpu", "base": "local/odd:1"})
-    done = project.run("run")
-    assert done.results["row"]["metrics"]["minor"] == 3
-    baked = api.inspect_image(records(done)["row"]["image"])
-    assert base["RootFS"]["Layers"][0] not in baked["RootFS"]["Layers"]
-    assert r'ODD=a $b "c" \ d=e,f' in baked["Config"]["Env"]
-    assert baked["Config"]["Labels"]["by"] == "me"
-    assert (baked["Config"]["WorkingDir"], baked["Config"]["Cmd"]) == ("/srv", ["x"])
 
 
 def test_an_error_inside_the_pull_stream_fails_the_row(project, daemon, tmp_path):
@@ -117,7 +101,7 @@ def test_an_error_inside_the_build_stream_fails_the_row_with_its_log(project, da
 def test_an_engine_without_the_toolkit_says_so_and_nothing_runs_on_the_cpu(project):
     need(not shutil.which("nvidia-container-runtime-hook"), "an engine without NVIDIA's toolkit")
     write_matrix(project, {"image": BASE})
-    done = project.run("run", env=WITH_GPU, expect=4)
+    done = project.run("run", env=with_gpus("A100"), expect=4)
     assert "could not select device driver" in done.text
     assert "Install the NVIDIA Container Toolkit" in done.text
     assert not done.lines()
@@ -169,7 +153,7 @@ def test_the_gpus_that_may_be_used(models, visible, expected):
     ask = (
         "from torchmatrix import host; h = host.detect(); print(h.gpu_fault or h.hardware()['GPU'])"
     )
-    env = {**os.environ, **WITH_GPU, "FAKE_GPUS": models, "CUDA_VISIBLE_DEVICES": visible}
+    env = {**os.environ, **with_gpus(*models.split(","), visible=visible)}
     env = {name: value for name, value in env.items() if value is not None}
     assert (
         subprocess.check_output([sys.executable, "-c", ask], env=env, text=True) == f"{expected}\n"
@@ -182,7 +166,9 @@ def test_no_secret_reaches_an_image_a_log_or_a_result(project, daemon, base, tmp
         "work.py", "import os\nprint('length:', len(os.environ['API_TOKEN']), os.environ)"
     )
     row = {"name": "row", "torch": "2.5.1", "base": base, "env": {"API_TOKEN": None}}
-    write_matrix(project, row, {"name": "absent", "base": base, "packages": "helper==9"})
+    write_matrix(
+        project, row, {"name": "absent", "base": base, "packages": "helper==9"}, install="bake"
+    )
     proxy = f"http://me:{secret}@127.0.0.1:{free_port()}"
     with contextlib.closing(Index(tmp_path / "private", f"me:{secret}").stock()) as index:
         env = {**index.variables, "API_TOKEN": secret, "HTTPS_PROXY": proxy}

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import free_port, need, wait_until
+from support import free_port, need, nvml, wait_until
 from support.cli import Project
-from support.docker_daemon import Daemon
-from support.services import FAKE_NVML, HAS_COMPILER, QUICK_SIF, Podman, derive, publish_tiny
+from support.docker_daemon import HAS_CUDA_COMPAT, Daemon
+from support.services import HAS_COMPILER, QUICK_SIF, Podman, derive, publish_tiny
 
 from torchmatrix.engines import apptainer_images
 from torchmatrix.engines.apptainer import exec_options
@@ -24,6 +24,7 @@ from torchmatrix.errors import RowError
 from torchmatrix.host import Gpu, Host, detect
 
 IMAGE = "local/compiler:1"
+CONTENT = f"{HAS_COMPILER} && {HAS_CUDA_COMPAT.removeprefix('RUN ')}"  # one step builds faster
 REPORT = """
     import os, shutil, sys, helper, sibling
     print("helper:", helper.__version__)
@@ -67,7 +68,7 @@ class Place:
 @pytest.fixture(scope="module")
 def podman(base_archive):
     with contextlib.closing(Podman(base_archive)) as service:
-        derive(service.client, IMAGE, HAS_COMPILER)
+        derive(service.client, IMAGE, CONTENT)
         yield service
 
 
@@ -77,18 +78,24 @@ def remote(base_archive, tmp_path_factory):
     hide = 'mount -t tmpfs none "$0" && echo gpubox >/proc/sys/kernel/hostname && exec "$@"'
     prefix = ["unshare", "--mount", "--uts", "sh", "-c", hide, tmp_path_factory.getbasetemp()]
     with contextlib.closing(Daemon(prefix, f"tcp://127.0.0.1:{free_port()}")) as far:
-        derive(far.import_base(base_archive).client, IMAGE, HAS_COMPILER)
+        derive(far.import_base(base_archive).client, IMAGE, CONTENT)
         yield far
 
 
 @pytest.fixture(scope="module")
 def local(daemon):
-    derive(daemon.client, IMAGE, HAS_COMPILER)
+    derive(daemon.client, IMAGE, CONTENT)
     return daemon
 
 
+@pytest.fixture(scope="module")
+def current(gpu_daemon):
+    derive(gpu_daemon.client, IMAGE, CONTENT)
+    return gpu_daemon
+
+
 # A group runs in one pytest worker, so that its server and its images are made once.
-ON = {name: pytest.mark.xdist_group(name) for name in ("podman", "remote", "apptainer")}
+ON = {name: pytest.mark.xdist_group(name) for name in ("current", "podman", "remote", "apptainer")}
 
 
 @pytest.fixture(
@@ -172,6 +179,22 @@ def test_a_crash_a_hang_and_a_bad_package_leave_the_other_row_alone(place, tmp_p
     assert not place.containers()
 
 
+@pytest.mark.parametrize(
+    "name", ["local", *(pytest.param(n, marks=ON[n]) for n in ("current", "podman"))]
+)
+def test_a_row_without_the_driver_check_sees_no_compat_library(name, request, tmp_path):
+    place = Place(name, "docker", request.getfixturevalue(name))
+    project = place.project(tmp_path)
+    rows = [
+        {"name": value, "image": IMAGE, "env": {"NVIDIA_DISABLE_REQUIRE": value}}
+        for value in ("false", "true")
+    ]
+    command = ["sh", "-c", "echo files: $(ls /usr/local/cuda-12.8/compat | wc -l)"]
+    place.write_matrix(project, rows, {"command": command}, repeats=1)
+    results = project.run("run").results
+    assert [results[row]["metrics"]["files"] for row in ("false", "true")] == [1, 0]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_nothing_outlives_the_runner(place, tmp_path, number):
     project, mark = place.project(tmp_path), os.urandom(8).hex()
@@ -196,7 +219,7 @@ def test_a_remote_engine_gets_one_copy_and_tells_its_own_hardware(remote, projec
     for action in (["create", "far", "--docker", f"host={remote.host}"], ["use", "far"]):
         subprocess.run(["docker", "--config", project.path.parent, "context", *action], check=True)
     # This machine seems to have a GPU and one core. Neither is true of the engine's.
-    env.update(PYTHONPATH=FAKE_NVML, FAKE_GPUS="A100", CUDA_VISIBLE_DEVICES=None)
+    env.update(nvml.with_gpus("A100"))
     one_core = {min(os.sched_getaffinity(0))}
     done = project.run("run", env=env, preexec_fn=lambda: os.sched_setaffinity(0, one_core))
 
@@ -240,7 +263,7 @@ def test_remote_gpus_are_read_from_nvidia_smi():
 @ON["podman"]
 def test_an_old_podman_refuses_a_gpu_row_instead_of_dropping_the_request(podman, project):
     project.matrix(environments=[{"image": IMAGE}], workloads=[{"command": "true"}])
-    env = {"PYTHONPATH": FAKE_NVML, "FAKE_GPUS": "A100", "CUDA_VISIBLE_DEVICES": None}
+    env = nvml.with_gpus("A100")
     done = project.run("run", env={**env, "DOCKER_HOST": podman.host}, expect=4)
     assert "drops GPU requests" in done.text or "CDI" in done.text
     assert not podman.containers()

@@ -1,19 +1,29 @@
 """A private Docker daemon, a base image for it, and a registry."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import docker
+import platformdirs
 import requests
 from filelock import FileLock
 
 from support import free_port, need, wait_until
 
 BASE = "local/base:bookworm"
+GPU_UUID = "GPU-0abc"  # the first GPU of support.nvml
+# As in nvidia/cuda, /usr/local/cuda is a chain of absolute links.
+HAS_CUDA_COMPAT = (
+    "RUN mkdir -p /usr/local/cuda-12.8/compat && touch /usr/local/cuda-12.8/compat/libcuda.so.570.1"
+    " && ln -s /usr/local/cuda-12.8 /etc/alternatives/cuda"
+    " && ln -s /etc/alternatives/cuda /usr/local/cuda"
+)
 
 
 def base_archive(kept):
@@ -44,8 +54,13 @@ class Daemon:
         self.prefix = prefix
         self.start()
 
+    def configure(self):
+        """The content of daemon.json, and the daemon's variables."""
+        return {}, os.environ
+
     def start(self):
-        (self.folder / "daemon.json").write_text("{}")
+        settings, env = self.configure()
+        (self.folder / "daemon.json").write_text(json.dumps(settings))
         places = {
             "config-file": "daemon.json",
             "data-root": "data",
@@ -58,7 +73,9 @@ class Daemon:
         command += ["--iptables=false", "--ip-forward=false", "--ip-masq=false"]
         command += ["--tls=false"] if self.host.startswith("tcp") else []
         with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=env, start_new_session=True
+            )
         self.client = wait_until(self._connect, "dockerd")
 
     def _connect(self):
@@ -85,6 +102,83 @@ class Daemon:
         for mount in sorted((m for m in mounts if m.startswith(f"{self.folder}/")), reverse=True):
             subprocess.run(["umount", "--lazy", mount], check=False)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class GpuDaemon(Daemon):
+    """A current Docker on the containerd store, with a CDI spec and a hook for one GPU.
+
+    Either puts an `nvidia-smi` that lists GPU_UUID into the container.
+    """
+
+    def __init__(self):
+        self.programs = platformdirs.user_cache_path("torchmatrix-ci") / "docker/usr"
+        need((self.programs / "sbin/dockerd").exists(), "a current Docker, which .ci/run unpacks")
+        super().__init__()
+
+    def configure(self):
+        self.spec, self.library = self.folder / "cdi/nvidia.json", self.folder / "libcuda.so.550.1"
+        hook = Path(__file__).with_name("nvidia_hook.py")
+        scripts = {
+            "nvidia-smi": f"echo 'GPU 0: A100 (UUID: {GPU_UUID})'",
+            "bin/nvidia-container-runtime-hook": f"exec {sys.executable} -I {hook} {self.folder}",
+        }
+        for name in ("bin", "cdi"):
+            (self.folder / name).mkdir(exist_ok=True)
+        for name, line in scripts.items():
+            (self.folder / name).write_text(f"#!/bin/sh\n{line}\n")
+            (self.folder / name).chmod(0o755)
+        self.library.touch()
+        files = {self.folder / "nvidia-smi": "/usr/bin", self.library: "/usr/lib"}
+        mounts = [
+            {"hostPath": str(file), "containerPath": f"{to}/{file.name}", "options": ["ro", "bind"]}
+            for file, to in files.items()
+        ]
+        edits = {"env": ["GPU_CAME_BY=cdi"], "mounts": mounts}
+        devices = [{"name": name, "containerEdits": edits} for name in (GPU_UUID, "all")]
+        spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
+        self.spec.write_text(json.dumps(spec))
+        settings = {
+            "features": {"containerd-snapshotter": True, "cdi": True},
+            "cdi-spec-dirs": [str(self.spec.parent)],
+            "userland-proxy": False,
+        }
+        path = f"{self.folder}/bin:{self.programs}/sbin:{self.programs}/bin:{os.environ['PATH']}"
+        return settings, {**os.environ, "PATH": path}
+
+    def hook_calls(self):
+        """What the hook saw since the last call: the `devices`, and the `compat` libraries."""
+        log = self.folder / "hook-log"
+        lines = log.read_text().splitlines() if log.exists() else []
+        log.unlink(missing_ok=True)
+        return [json.loads(line) for line in lines]
+
+    @contextlib.contextmanager
+    def stale_spec(self):
+        """As after a driver update: the spec names a library that is gone."""
+        self.library.unlink()
+        try:
+            yield
+        finally:
+            self.library.touch()
+
+    @contextlib.contextmanager
+    def without_spec(self):
+        aside = self.spec.rename(self.folder / "spec")
+        try:
+            wait_until(lambda: not self.client.info().get("DiscoveredDevices"), "the spec to go")
+            yield
+        finally:
+            self.spec.write_text(aside.read_text())
+            wait_until(lambda: self.client.info().get("DiscoveredDevices"), "the spec")
+
+    @contextlib.contextmanager
+    def failing_hook(self, error):
+        """With an empty `error` it succeeds, and adds nothing to the container."""
+        (self.folder / "hook-error").write_text(error)
+        try:
+            yield
+        finally:
+            (self.folder / "hook-error").unlink()
 
 
 class Registry:
