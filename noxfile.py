@@ -25,14 +25,13 @@ def install(session: nox.Session, target: str) -> None:
         stamp.write_text(wanted)
 
 
-def torchmatrix(session: nox.Session, command: str) -> None:
+def run_for_the_caller(session: nox.Session, *command: str) -> None:
     install(session, ".[slurm]")
     # `current` is the caller's environment, and not this session's.
     current = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.executable
     try:
         session.run(
-            "torchmatrix",
-            command,
+            *command,
             *session.posargs,
             env={"TORCHMATRIX_CURRENT": current},
             stderr=None,
@@ -46,19 +45,25 @@ def torchmatrix(session: nox.Session, command: str) -> None:
 @nox.session
 def matrix(session: nox.Session) -> None:
     """Run the comparison in matrix.yaml."""
-    torchmatrix(session, "run")
+    run_for_the_caller(session, "torchmatrix", "run")
 
 
 @nox.session
 def check(session: nox.Session) -> None:
     """Tell whether a workload survives an upgrade."""
-    torchmatrix(session, "check")
+    run_for_the_caller(session, "torchmatrix", "check")
 
 
 @nox.session
 def images(session: nox.Session) -> None:
     """Build every row's environment."""
-    torchmatrix(session, "build")
+    run_for_the_caller(session, "torchmatrix", "build")
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """Try every GPU path on this machine's card, and write one report."""
+    run_for_the_caller(session, "python", "-m", "benchmarks.gpu")
 
 
 @nox.session
