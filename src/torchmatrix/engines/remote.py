@@ -45,7 +45,7 @@ def with_gpus(host: Host, facts: str, answer: str) -> Host:
         for uuid, _, memory, name, major, minor in found
     ]
     if not gpus and "pci=0x10de,0x03" in facts:
-        return host.but(gpu_fault=with_advice(one_line(answer)))
+        return host.but(gpu_fault=with_advice(one_line(answer, 1500)))
     return host.but(gpus=gpus, driver=found[0][1] if found else None)
 
 
