@@ -8,6 +8,9 @@ from typing import Any
 
 import torch
 
+# A local would be freed as the generator ends, which is on the clock.
+HELD: list[Any] = []
+
 
 def _now(device: str) -> Any:
     """On a GPU, a mark in its queue, which does not make the host wait."""
@@ -21,7 +24,7 @@ def _now(device: str) -> Any:
 def steps(params: dict[str, Any], device: str) -> Iterator[dict[str, Any]]:
     side = 512 if device == "cpu" else 4096
     given, product = (torch.ones(side, side, device=device) for _ in range(2))
-    held = torch.ones(params.get("hold", 0), dtype=torch.uint8, device=device)
+    HELD.append(torch.ones(params.get("hold", 0), dtype=torch.uint8, device=device))
     for _ in range(5):
         torch.mm(given, given, out=product)
     yield {}
@@ -36,4 +39,3 @@ def steps(params: dict[str, Any], device: str) -> Iterator[dict[str, Any]]:
         return end - start if device == "cpu" else start.elapsed_time(end) / 1000
 
     yield {"witness": seconds} if params.get("witness") else {"corner": product[0, 0]}
-    del held
