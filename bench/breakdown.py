@@ -66,6 +66,8 @@ class Meter:
         self.seconds: dict[str, float] = {}
         self.items = 0
         self.reads = 0
+        self.step_end: Any = None
+        self.behind: list[bool] = []
         self.loader_methods: list[tuple[type, str]] = []
         self.tensor_methods: list[str] = []
 
@@ -90,7 +92,15 @@ class Meter:
             "transfer_s": self.seconds.get("transfer", 0) if watched else None,
             "reads": self.reads if watched else None,
             "items": self.items or None,
+            "gpu_behind_share": sum(self.behind) / len(self.behind) if self.behind else None,
         }
+
+    def step_ended(self) -> None:
+        """A GPU that keeps up has finished one step before the host has queued the next."""
+        if self.torch and self.torch.cuda.is_initialized():
+            if self.step_end is not None:
+                self.behind.append(not self.step_end.query())
+            self.step_end = self.torch.cuda.current_stream().record_event()
 
     def own_loader(self, batches: Iterator[Any]) -> Iterator[Any]:
         while (batch := self._timed("loading", next, batches, None)) is not None:

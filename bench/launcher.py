@@ -180,6 +180,8 @@ def _run_steps(launch: Launch) -> None:
     began = time.monotonic()
     for values in steps:
         count += 1
+        if launch.meter:
+            launch.meter.step_ended()
         if isinstance(values, dict):
             # Detached, so that keeping a loss does not keep its graph.
             values = {k: v.detach() if hasattr(v, "detach") else v for k, v in values.items()}

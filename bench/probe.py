@@ -12,6 +12,7 @@ import sys
 import zlib
 from typing import Any, Callable
 
+COMPILER = re.compile(r"- ((?:clang|GCC|MSVC) [\d.]+)")
 CUDA_LIBRARY = re.compile(
     r"/\S*/lib(?:cuda|cudart|cublas\w*|cudnn\w*|cusparse|nvrtc|nvJitLink)[.-]\S+"
 )
@@ -73,6 +74,8 @@ def _describe_torch(device: str) -> dict[str, Any]:
     facts = {
         "torch": str(torch.__version__),
         "cuda": torch.version.cuda,
+        "abi": _optional(lambda: "cxx11" if torch._C._GLIBCXX_USE_CXX11_ABI else "pre-cxx11"),
+        "compiler": _optional(lambda: COMPILER.findall(torch.__config__.show())[0]),
         "threads": torch.get_num_threads(),
         "cudnn": _optional(lambda: torch.backends.cudnn.version()),
         "tf32_matmul": _optional(lambda: torch.backends.cuda.matmul.allow_tf32),

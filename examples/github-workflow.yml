@@ -10,8 +10,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install torchmatrix
@@ -23,7 +23,7 @@ jobs:
         run: >
           torchmatrix check train.py --from 2.6.0 --to 2.7.1 --engine venv --max-steps 500
           --out torchmatrix-results
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: torchmatrix-results

@@ -21,6 +21,7 @@ CASES = {
     "checkpoint": ("mnist-mlp", {**SMALL, "checkpoint": True, "evaluate": True}),
     "relu": ("mnist-mlp", {**SMALL, "model": "relu", "normalise": True}),
     "stock": ("mnist-mlp", {**SMALL, "loader": "torchvision"}),
+    "resnet": ("mnist-resnet", {"width": 4, "batch_size": 16, "steps": 60, "lr": 0.01}),
     "cnn": ("mnist-cnn", {"images": 320, "batch_size": 16}),
     "two-layer": ("two-layer", {"steps": 200, "precision": "fp32"}),
     "autoencoder": ("autoencoder", {"steps": 60, "read_every": 20, "precision": "tf32"}),
@@ -83,7 +84,7 @@ def ran(real_torch, mnist, folder):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("name", ["resident", "relu", "cnn", "two-layer", "autoencoder"])
+@pytest.mark.parametrize("name", ["resident", "relu", "cnn", "resnet", "two-layer", "autoencoder"])
 def test_each_model_learns(ran, name):
     losses = ran[name]["losses"]
     assert sum(losses[-3:]) < 0.9 * sum(losses[:3])

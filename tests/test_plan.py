@@ -42,7 +42,7 @@ def test_the_default_matrix_on_a_gpu_host(plan, monkeypatch):
     ]
     for row, (name, tag, torch, vision, wheel) in zip(rows, expected, strict=True):
         assert (row.name, row.base) == (name, f"nvidia/cuda:{tag}-base-ubuntu22.04")
-        assert (row.device, row.python, row.compiler, row.skip) == ("cuda", "3.11", True, None)
+        assert (row.device, row.python, row.compiler, row.skip) == ("cuda", "3.11", False, None)
         assert locks.torch_pins(row, row.builds[0]) == [
             [f"torch=={torch}+{wheel}", f"torchvision=={vision}+{wheel}", "numpy", "setuptools"]
         ]
@@ -101,11 +101,6 @@ def test_what_cannot_run_is_known_before_any_download(plan, host, row, reason):
     assert reason in plan(host, rows=[row]).rows[0].skip
 
 
-def test_a_base_that_is_newer_than_the_driver_is_pointed_out(plan):
-    assert any("may refuse" in note for note in plan(with_gpu(driver="550.54.14")).notes)
-    assert not any("may refuse" in note for note in plan(with_gpu("H100", 90, "550.54.14")).notes)
-
-
 def test_an_unusable_gpu_is_never_a_quiet_cpu_run(plan):
     with pytest.raises(TorchmatrixError, match="--device cpu"):
         plan(NO_GPU.but(gpu_fault="NVML: Driver Not Loaded"))
@@ -149,7 +144,7 @@ def test_a_probe_is_held_against_the_label(plan, facts, problem):
         ("failed to discover GPU vendor from CDI: no known GPU vendor found", "Container Toolkit"),
         ("AMD CDI spec not found", "Container Toolkit"),
         ("CDI device injection failed: unresolvable CDI devices", "nvidia-ctk"),
-        ("requirement error: unsatisfied condition: cuda>=12.8, please update", "older `cuda:`"),
+        ("requirement error: unsatisfied condition: cuda>=12.8, please update", "DISABLE_REQUIRE"),
         ("load library failed: libnvidia-ml.so.1", "Install the NVIDIA driver"),
         ("nvml error: driver/library version mismatch", "Reboot"),
         ("WSL environment detected but no adapters were found", "wsl --update"),

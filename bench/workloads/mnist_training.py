@@ -19,6 +19,11 @@ def _accuracy(model: Any, batches: Iterable[Any], device: str) -> float:
     return float(right) / mnist_data.TEST_IMAGES
 
 
+def final_accuracy(model: Any, normalise: bool, device: str) -> float:
+    images, labels = mnist_data.tensors(False, normalise, device)
+    return _accuracy(model, zip(images.split(TEST_BATCH), labels.split(TEST_BATCH)), device)
+
+
 def _each_shape(params: dict[str, Any], device: str) -> Iterator[tuple[Any, Any]]:
     size, images = params["batch_size"], params["images"]
     for count in filter(None, dict.fromkeys([min(size, images), images % size])):
@@ -36,14 +41,10 @@ def steps(model: Any, params: dict[str, Any], device: str) -> Iterator[dict[str,
     batches = mnist_data.training_batches(params, device, draws)
     tests = mnist_data.test_batches(params, device) if params["evaluate"] else None
 
-    def final_accuracy() -> float:
-        images, labels = mnist_data.tensors(False, params["normalise"], device)
-        return _accuracy(model, zip(images.split(TEST_BATCH), labels.split(TEST_BATCH)), device)
-
     compiled = trainer.compile_for(_each_shape(params, device))
     for _, batch in zip(range(training.WARM_UP_STEPS), batches()):
         trainer.step(*batch)
-    yield {"accuracy": final_accuracy, **compiled}
+    yield {"accuracy": lambda: final_accuracy(model, params["normalise"], device), **compiled}
     for epoch in range(1, params["epochs"] + 1):
         for batch in batches():
             loss = trainer.step(*batch)

@@ -33,8 +33,6 @@ class Release(Model):
 class Toolkit(Model):
     base: str
     driver: int
-    exempt: list[int] | None = None
-    geforce: bool = False
 
 
 class Architectures(Model):

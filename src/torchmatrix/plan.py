@@ -2,12 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
 from torchmatrix import catalog
-from torchmatrix.config.matrix import Matrix, Row
+from torchmatrix.config.matrix import Matrix, Row, Workload
 from torchmatrix.config.naming import named, numbered
 from torchmatrix.config.rows import is_uncatalogued, wheel_for
 from torchmatrix.errors import TorchmatrixError, UsageError
@@ -17,11 +17,15 @@ from torchmatrix.text import listed, suggestion
 
 DEFAULT_PYTHON = "3.11"
 MOST_DEFAULT_THREADS = 8
-CUDA_BUILD_BYTES = 6e9
-CPU_BUILD_BYTES = 1e9
 NO_GPU = "needs an NVIDIA GPU, and this host has none"
 NOT_RUN_EARLIER = "it did not run in the earlier run, so it has no lock"
 DEFAULT_INDEX = "pypi"
+NO_DRIVER_CHECK = "NVIDIA_DISABLE_REQUIRE"
+EAGER_TRITON_SINCE = Version("2.13")
+
+
+class UnsuitedCardError(TorchmatrixError):
+    """The card and its driver leave nothing to compare."""
 
 
 class PlannedRow(Row):
@@ -42,6 +46,8 @@ class Plan(Model):
     rows: list[PlannedRow]
     baseline: str
     notes: list[str] = []
+    adapts: bool = False
+    """The matrix has a `fallback`, so it expects that a GPU cannot run all its rows."""
     wants_cuda: list[str] = []
     """Rows that were declared with a CUDA version or device, whether or not they get it."""
 
@@ -99,12 +105,38 @@ def _builds(row: Row, wheel: str | None) -> list[str]:
     return [wheel, DEFAULT_INDEX] if release and release.pypi == wheel else [wheel]
 
 
-def _base(row: Row) -> str:
+def _bases(row: Row) -> list[str]:
+    """NVIDIA deletes old tags. The wheel brings its own libraries, so a plain base serves too."""
+    plain = f"python:{row.python}-slim"
     if not row.cuda:
-        return f"python:{row.python}-slim"
-    if row.cuda != catalog.minor(row.cuda):
-        return f"nvidia/cuda:{row.cuda}-base-ubuntu22.04"
-    return catalog.load().toolkits[row.cuda].base
+        return [plain]
+    versions = [row.cuda]
+    if row.cuda == catalog.minor(row.cuda):
+        listed_patch = catalog.load().toolkits[row.cuda].base.split(":")[1].split("-")[0]
+        versions = [listed_patch, *(f"{row.cuda}.{patch}" for patch in (3, 2, 1, 0))]
+    tags = [
+        f"nvidia/cuda:{version}-base-ubuntu{ubuntu}"
+        for version in dict.fromkeys(versions)
+        for ubuntu in ("22.04", "24.04", "20.04")
+    ]
+    return [*tags, plain] if row.torch else tags
+
+
+def _needs_compiler(row: Row, workloads: list[Workload]) -> bool:
+    may_compile = any(w.kind != "builtin" or w.params_for(row).get("compile") for w in workloads)
+    if row.device == "cpu" or not row.torch:
+        return may_compile and bool(row.torch or row.device != "cpu")
+    return may_compile or row.torch == "nightly" or Version(row.torch) >= EAGER_TRITON_SINCE
+
+
+def _base_outruns_driver(row: Row, host: Host) -> bool:
+    """Such an image refuses a driver that the wheel runs on, or replaces it with its own."""
+    toolkit = catalog.load().toolkits.get(catalog.minor(row.cuda or ""))
+    if not (toolkit and host.driver and row.device != "cpu"):
+        return False
+    oldest = catalog.load().drivers.get((row.cuda or "").partition(".")[0], "0")
+    is_served = row.torch or Version(host.driver) >= Version(oldest)  # `obstacle` checks a wheel
+    return bool(is_served) and Version(host.driver).major < toolkit.driver
 
 
 def _resolve(row: PlannedRow, matrix: Matrix, host: Host, engine: str) -> PlannedRow:
@@ -123,11 +155,10 @@ def _resolve(row: PlannedRow, matrix: Matrix, host: Host, engine: str) -> Planne
     row = row.but(python=row.python or python, wheel=wheel, builds=_builds(row, wheel))
     if engine == "venv":
         return row
-    may_compile = any(
-        w.kind != "builtin" or w.params_for(row).get("compile") for w in matrix.workloads
-    )
-    compiler = row.device != "cpu" or bool(row.torch and may_compile)
-    return row.but(base=row.base or _base(row), compiler=compiler)
+    base, *spares = [row.base] if row.base else _bases(row)
+    if engine == "docker" and _base_outruns_driver(row, host):
+        row = row.but(env={NO_DRIVER_CHECK: "true", **row.env})
+    return row.but(base=base, spare_bases=spares, compiler=_needs_compiler(row, matrix.workloads))
 
 
 def _gpu_obstacle(row: PlannedRow, gpu: Gpu, driver: str | None) -> str | None:
@@ -158,22 +189,43 @@ def obstacle(row: PlannedRow, host: Host, engine: str) -> str | None:
     return _gpu_obstacle(row, gpu, host.driver)
 
 
-def _cautions(row: PlannedRow, host: Host) -> list[str]:
-    notes = []
-    if row.torch and not row.ready_made and is_uncatalogued(row.torch):
-        notes.append(f"torch {row.torch} is not in the catalog, so it is tried as it is written.")
-    toolkit = catalog.load().toolkits.get(catalog.minor(row.cuda or ""))
-    if toolkit and host.driver and row.base and row.device != "cpu" and not row.skip:
-        branch = Version(host.driver).major
-        consumer = any(re.search("(?i)geforce|titan", gpu.name) for gpu in host.gpus)
-        exempt = branch in (toolkit.exempt or []) and (toolkit.geforce or not consumer)
-        if branch < toolkit.driver and not exempt:
-            notes.append(
-                f"{row.name}: its base image asks for driver {toolkit.driver} and may refuse to "
-                f"start on {host.driver}. The wheel would run: add "
-                "`env: {NVIDIA_DISABLE_REQUIRE: true}`, or use `--engine venv`."
-            )
-    return notes
+def _cautions(rows: list[PlannedRow], host: Host) -> Iterator[str]:
+    for row in rows:
+        if row.torch and not row.ready_made and is_uncatalogued(row.torch):
+            yield f"torch {row.torch} is not in the catalog, so it is tried as it is written."
+        if len(row.declared) > 1:
+            why = "CUDA cannot matter on the CPU" if row.device == "cpu" else "uv has no base image"
+            yield f"{listed(row.declared)} run as one row, {row.name}: {why}."
+    switched = [r for r in rows if r.env.get(NO_DRIVER_CHECK) == "true" and not r.skip]
+    if unchecked := [row.name for row in switched if _base_outruns_driver(row, host)]:
+        yield (
+            f"{listed(unchecked)}: the base image asks for a newer driver than {host.driver}, "
+            "which the wheel does not need. The image's check is switched off, and its "
+            "compatibility library is hidden, so every row uses the host's driver."
+        )
+
+
+def _planned(matrix: Matrix, host: Host, engine: str, as_declared: bool) -> list[PlannedRow]:
+    rows = [_resolve(row, matrix, host, engine) for row in _fold(matrix, host, engine, as_declared)]
+    return [row.but(skip=obstacle(row, host, engine)) for row in rows]
+
+
+def _stepping_in(
+    rows: list[PlannedRow], matrix: Matrix, host: Host, engine: str
+) -> list[PlannedRow]:
+    """The rows of `fallback` that can run, where the GPU leaves no comparison without them."""
+    working = sum(not row.skip for row in rows)
+    if not (matrix.fallback and host.gpus) or working >= min(2, len(rows)):
+        return []
+    spares = _planned(matrix.but(rows=matrix.fallback), host, engine, as_declared=False)
+    spares = [row for row in spares if not row.skip and row.name not in {r.name for r in rows}]
+    if working + len(spares) < 2:
+        first = next(row for row in rows if row.skip)
+        raise UnsuitedCardError(
+            f"fewer than two rows can run on {host.gpus[0].name}. {first.name}: {first.skip}. "
+            "Update the driver, name rows that suit the card, or pass `--device cpu`."
+        )
+    return spares
 
 
 def _chosen(rows: list[PlannedRow], baseline: str, globs: Sequence[str]) -> list[PlannedRow]:
@@ -193,23 +245,20 @@ def make_plan(matrix: Matrix, host: Host, engine: str, choices: Choices | None =
             f"this host has an NVIDIA GPU that cannot be used ({host.gpu_fault}). "
             "Check `nvidia-smi`, or pass `--device cpu` to leave the GPU out."
         )
-    rows = [
-        _resolve(r, matrix, host, engine) for r in _fold(matrix, host, engine, choices.as_declared)
-    ]
-    rows = [row.but(skip=obstacle(row, host, engine)) for row in rows]
+    rows = _planned(matrix, host, engine, choices.as_declared)
+    spares = _stepping_in(rows, matrix, host, engine)
     baseline = next(row for row in rows if matrix.baseline in row.declared)
-    rows = _chosen(rows, baseline.name, choices.only)
+    rows = _chosen(rows + spares, baseline.name, choices.only)
     notes = list(matrix.notes)
-    if baseline.skip and (others := [row for row in rows if not row.skip]):
+    if spares := [row for row in rows if row in spares]:
+        names = listed(row.name for row in spares)
+        notes.append(f"This GPU runs too few of the rows, so those of `fallback` step in: {names}.")
+    if baseline.skip and (others := [row for row in spares + rows if not row.skip]):
         notes.append(
             f"The baseline {baseline.name} cannot run here, so {others[0].name} stands in."
         )
         baseline = others[0]
-    for row in rows:
-        notes += _cautions(row, host)
-        if len(row.declared) > 1:
-            why = "CUDA cannot matter on the CPU" if row.device == "cpu" else "uv has no base image"
-            notes.append(f"{listed(row.declared)} run as one row, {row.name}: {why}.")
+    notes += _cautions(rows, host)
     if engine == "venv" and any(row.base for row in matrix.rows):
         notes.append("`base` is not used, because uv environments run on the host's own system.")
     if choices.control:
@@ -217,7 +266,7 @@ def make_plan(matrix: Matrix, host: Host, engine: str, choices: Choices | None =
         rows.append(baseline.but(name=name, declared=[]))
     wants_cuda = {
         row.name
-        for row in matrix.rows
+        for row in matrix.rows + matrix.fallback
         if row.device.startswith("cuda")
         or (row.device == "auto" and (row.cuda or row.wheel) and row.wheel != "cpu")
     }
@@ -226,12 +275,6 @@ def make_plan(matrix: Matrix, host: Host, engine: str, choices: Choices | None =
         rows=rows,
         baseline=baseline.name,
         notes=list(dict.fromkeys(notes)),
+        adapts=bool(matrix.fallback),
         wants_cuda=[row.name for row in rows if wants_cuda.intersection(row.declared)],
     )
-
-
-def disk_needed(plan: Plan, baked: bool) -> float:
-    """At most, with nothing cached. An image holds a second copy of its wheels."""
-    builds = {(row.torch, row.python, row.wheel) for row in plan.runnable if row.builds}
-    total = sum(CPU_BUILD_BYTES if wheel == "cpu" else CUDA_BUILD_BYTES for *_, wheel in builds)
-    return total * (2 if baked else 1)

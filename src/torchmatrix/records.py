@@ -27,6 +27,9 @@ class Probe(Model):
     torch: str | None = None
     cuda: str | None = None
     cudnn: int | None = None
+    abi: str | None = None
+    compiler: str | None = None
+    """That torch was built with."""
     toolkit: str | None = None
     driver: str | None = None
     gpu: str | None = None
@@ -59,6 +62,7 @@ class RowRecord(Model):
     """The base or ready-made image, by digest where it has one."""
     probe: Probe | None = None
     failure: Failure | None = None
+    notes: list[str] = []
     local_sources: dict[str, str] = {}
     """A key for the code of each package that was built from a folder, which no lock pins."""
 

@@ -41,6 +41,8 @@ class Usage(Model):
     transfer_s: Amount | None = None
     reads: Amount | None = None
     """How often the host waited to read a value back from the GPU."""
+    gpu_behind_share: Amount | None = None
+    """Of the steps, those at whose end the GPU had not finished the step before."""
     items: Amount | None = None
     """That the loaders gave."""
     items_per_step: Amount | None = None

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from torchmatrix.analysis.diagnoses import Evidence, diagnose
+from torchmatrix.analysis.diagnoses import BUSY_GPU, SHORT_STEP_S, Evidence, diagnose
 from torchmatrix.analysis.insight_records import Breakdown
 from torchmatrix.analysis.series import Series
 from torchmatrix.config.matrix import Workload
@@ -21,6 +21,18 @@ def _shares(workload: Workload, usage: Usage, seconds: float) -> dict[str, float
     if usage.transfer_s is not None:
         shares["transfer"] = min(1 - shares["loading"], usage.transfer_s / seconds)
     return {**shares, "compute": max(0, 1 - sum(shares.values()))}
+
+
+def _gpu_bound(usage: Usage, step_s: float) -> bool | None:
+    gpu = usage.gpu or GpuUsage()
+    if gpu.other_processes:
+        return None
+    if gpu.utilisation is not None:
+        return gpu.utilisation >= BUSY_GPU
+    # Reading a value back lets the GPU catch up, and so does a step that overfills its queue.
+    if usage.gpu_behind_share is None or usage.reads != 0 or step_s > SHORT_STEP_S:
+        return None
+    return usage.gpu_behind_share >= BUSY_GPU
 
 
 def of(workload: Workload, row: PlannedRow, series: Series, host: Host) -> Breakdown:
@@ -46,6 +58,7 @@ def of(workload: Workload, row: PlannedRow, series: Series, host: Host) -> Break
         peak_memory_bytes=usage.peak_resident_bytes,
         peak_gpu_memory_bytes=pilot.memory_bytes if pilot.used_gpu else None,
         gpu_utilisation=gpu.utilisation,
+        gpu_bound=_gpu_bound(usage, seconds / (pilot.steps or 1)) if pilot.used_gpu else None,
         gpu_clock_mhz=gpu.clock_mhz,
         throttled=gpu.throttled,
     )

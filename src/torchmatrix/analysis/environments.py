@@ -12,6 +12,8 @@ _FACTS = {
     "torch": "torch",
     "cuda": "the wheel's CUDA",
     "cudnn": "cuDNN",
+    "abi": "C++ ABI",
+    "compiler": "compiler",
     "toolkit": "the image's CUDA",
     "driver": "driver",
     "gpu": "GPU",
@@ -22,6 +24,7 @@ _FACTS = {
     "tf32_matmul": "TF32 in matmul",
     "tf32_cudnn": "TF32 in cuDNN",
 }
+_OF_THE_BUILD = ("cudnn", "abi", "compiler")
 _ONLY_ON_A_GPU = ("cuda", "cudnn", "toolkit", "tf32_matmul", "tf32_cudnn")
 
 
@@ -64,6 +67,8 @@ def differences(before: Probe, after: Probe) -> list[str]:
 
     def facts(probe: Probe) -> dict[str, str]:
         shown = [key for key in _FACTS if on_gpu or key not in _ONLY_ON_A_GPU]
+        if not (before.abi and after.abi):  # a run stored by an earlier release lacks these
+            shown = [key for key in shown if key not in ("abi", "compiler")]
         known = {
             _FACTS[key]: str(value) for key in shown if (value := getattr(probe, key)) is not None
         }
@@ -83,6 +88,14 @@ def differences(before: Probe, after: Probe) -> list[str]:
     return moved(facts(before), facts(after))
 
 
+def _build_differences(before: Probe, after: Probe) -> list[str]:
+    """What could pass for an effect of CUDA."""
+    if "cpu" in (before.device, after.device):
+        return []
+    old, new = ({_FACTS[k]: str(getattr(p, k)) for k in _OF_THE_BUILD} for p in (before, after))
+    return moved(old, new)
+
+
 def changed_draws(before: Probe | None, after: Probe | None) -> list[str]:
     if not before or not after:
         return []
@@ -99,14 +112,15 @@ def summaries(stored: Results) -> list[EnvironmentSummary]:
         declared = moved(settings_of(baseline), settings_of(row))
         changes = differences(first, probe) + declared if first and probe else []
         ran = f"{_software(probe)} on {_hardware(row.name, probe, stored)}" if probe else ""
-        found.append(EnvironmentSummary(name=row.name, ran=ran, differences=changes))
+        build = _build_differences(first, probe) if first and probe else []
+        found.append(EnvironmentSummary(name=row.name, ran=ran, differences=changes, build=build))
     return found
 
 
 def notes(run: Run) -> list[str]:
     probes = probes_of(run)
     wheels: dict[str, dict[str | None, str]] = {}
-    found = []
+    found = [note for record in run.environments.values() for note in record.notes]
     for row in run.plan.rows:
         if not (probe := probes.get(row.name)):
             continue

@@ -29,6 +29,8 @@ class Breakdown(Model):
     """Values read back from the GPU."""
     gpu_utilisation: float | None = None
     """From 0 to 1."""
+    gpu_bound: bool | None = None
+    """Whether the GPU was the bottleneck. None on the CPU, and where it could not be told."""
     gpu_clock_mhz: float | None = None
     throttled: list[str] = []
     diagnoses: list[Diagnosis] = []

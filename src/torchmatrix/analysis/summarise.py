@@ -50,12 +50,13 @@ def _verdict(run: Run, candidates: list[Result]) -> Verdict | None:
     return "pass" if gates == {"pass"} and run.finished else "inconclusive"
 
 
-def _status(verdict: Verdict | None, results: list[Result]) -> Exit:
+def _status(run: Run, verdict: Verdict | None, results: list[Result]) -> Exit:
     if verdict == "fail":
         return Exit.GATE_FAILED
     # A matrix may hold GPU rows beside CPU rows, and is still worth running without a GPU.
     excused = verdict is None and any(result.status == "ok" for result in results)
-    if any(r.status != "ok" and not (excused and r.reason in _EXCUSES) for r in results):
+    reasons = [*_EXCUSES, *(row.skip for row in run.plan.rows if row.skip and run.plan.adapts)]
+    if any(r.status != "ok" and not (excused and r.reason in reasons) for r in results):
         return Exit.NOT_RUN
     return Exit.INCONCLUSIVE if verdict == "inconclusive" else Exit.OK
 
@@ -152,7 +153,7 @@ def summarise(stored: Results) -> Summary:
         not_tested=_not_tested(stored, results),
         notes=_notes(stored),
         reproduce=run.reproduce,
-        status=_status(verdict, results),
+        status=_status(run, verdict, results),
     )
 
 

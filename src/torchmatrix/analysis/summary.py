@@ -102,6 +102,8 @@ class EnvironmentSummary(Model):
     """What its probe found, in a few words."""
     differences: list[str] = []
     """From the baseline."""
+    build: list[str] = []
+    """On a GPU, those of them that come with its build of torch: cuDNN, ABI and compiler."""
 
 
 class Summary(Model):

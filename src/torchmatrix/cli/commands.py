@@ -114,6 +114,15 @@ def plan(matrix: MatrixOptions, overrides: Overrides) -> None:
 
 @app.command()
 @grouped
+def doctor(matrix: MatrixOptions, overrides: Overrides) -> None:
+    """Check the driver, card, engine, toolkit, indexes and disk, and say how to mend each."""
+    from torchmatrix.cli import housekeeping
+
+    raise Exit(housekeeping.examine(matrix, overrides))
+
+
+@app.command()
+@grouped
 def build(matrix: MatrixOptions, overrides: Overrides) -> None:
     """Prepare every row's environment as it is declared, without running it."""
     from torchmatrix.cli import housekeeping

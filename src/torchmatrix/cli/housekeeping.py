@@ -1,8 +1,7 @@
-"""The commands that take no samples: plan, build, report, init and clean."""
+"""The commands that take no samples: plan, doctor, build, report, init and clean."""
 
 import contextlib
 import json
-import shutil
 from pathlib import Path
 
 from torchmatrix import locking, paths, progress
@@ -13,12 +12,12 @@ from torchmatrix.cli.requests import request_for
 from torchmatrix.cli.terminal import agrees, show
 from torchmatrix.config.schema import MatrixSpec
 from torchmatrix.errors import Exit, TorchmatrixError, UsageError
-from torchmatrix.plan import disk_needed
 from torchmatrix.report import formats, other_blocks
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import Item, Paragraph, Table
 from torchmatrix.store import RunFolder
 from torchmatrix.text import size
+from torchmatrix.workflow import doctor
 from torchmatrix.workflow.prepare import prepare_rows
 from torchmatrix.workflow.run import cache_in_use
 from torchmatrix.workflow.setup import set_up
@@ -28,16 +27,21 @@ SCHEMA_FILE = "matrix.schema.json"
 
 def plan(matrix: MatrixOptions, overrides: Overrides) -> None:
     setup = set_up(request_for("run", UpgradeOptions(), matrix, overrides))
-    needed = disk_needed(
-        setup.plan, setup.plan.engine == "docker" and setup.settings.install == "bake"
-    )
-    free = shutil.disk_usage(paths.cache("environments")).free
-    show(other_blocks.of_plan(setup.plan, setup.engines.host, setup.workloads, (needed, free)))
+    costs = [f"{c.subject.title()}: {c.text}" for c in doctor.costs(setup, setup.plan.runnable)]
+    show(other_blocks.of_plan(setup.plan, setup.engines.host, setup.workloads, costs))
+
+
+def examine(matrix: MatrixOptions, overrides: Overrides) -> Exit:
+    failed = False
+    for found in doctor.examine(request_for("run", UpgradeOptions(), matrix, overrides)):
+        failed |= found.outcome == "failed"
+        show([Item(found.text, f"{found.outcome:<7}{found.subject}")])
+    return Exit.NOT_RUN if failed else Exit.OK
 
 
 def build(matrix: MatrixOptions, overrides: Overrides) -> Exit:
     matrix.as_declared = True
-    setup = set_up(request_for("run", UpgradeOptions(), matrix, overrides))
+    setup = set_up(request_for("run", UpgradeOptions(), matrix, overrides), for_keeps=True)
     # Another host may run them, so a row that this one has no GPU for is built all the same.
     rows = [row for row in setup.plan.rows if not (row.image and setup.plan.engine == "venv")]
     with cache_in_use(), locking.device("CPU", shared=True), contextlib.closing(setup.engines.main):

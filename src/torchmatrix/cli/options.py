@@ -48,7 +48,7 @@ class Overrides:
     """Each stands for the matrix key of its name."""
 
     engine: Annotated[Text, Option(help="auto, docker, venv or apptainer.")] = None
-    install: Annotated[Text, Option(help="bake the wheels into images, or mount them.")] = None
+    install: Annotated[Text, Option(help="auto, bake (the wheels into images) or mount.")] = None
     device: Annotated[Text, Option(help="auto, cpu, cuda or cuda:N, for every row.")] = None
     repeats: Annotated[Text, Option(help="A number of rounds, or auto.")] = None
     max_time: Annotated[Text, Option(help="The limit for --repeats auto, such as 10m.")] = None

@@ -1,5 +1,6 @@
 """The built-in workloads and their parameters. Their code is in bench/workloads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from torchmatrix.config.section import Count, Section
 from torchmatrix.config.values import Word
+from torchmatrix.host import Gpu
 
 
 class Training(Section):
@@ -36,6 +38,20 @@ class MnistCnn(Mnist):
     batch_size: Count = 128
 
 
+class MnistResnet(Training):
+    steps: Count = 30
+    batch_size: Annotated[int, Field(ge=1, le=60_000)] = 256
+    width: Count = 128
+    synthetic: bool = False
+
+
+def _resnet_for(gpu: Gpu) -> dict[str, int]:
+    """Cards differ fortyfold in speed, and each should be busy for several seconds."""
+    steps = {80: 160, 86: 100, 89: 120, 90: 400, 100: 600, 103: 600, 120: 160}.get(gpu.sm or 0, 30)
+    is_small = gpu.memory_bytes and gpu.memory_bytes < 5e9
+    return {"steps": steps, **({"batch_size": 64} if is_small else {})}
+
+
 class TwoLayer(Training):
     steps: Count = 500
     batch_size: Count = 64
@@ -63,11 +79,16 @@ class Builtin:
     quick: dict[str, int]
     """The most that `--quick` leaves of each parameter that sets the length."""
     needs_mnist: bool = False
+    sized_for: Callable[[Gpu], dict[str, int]] | None = None
+    """Defaults that follow the card."""
 
 
 BUILTINS = {
     "mnist-mlp": Builtin("mnist_mlp", MnistMlp, {"epochs": 1}, needs_mnist=True),
     "mnist-cnn": Builtin("mnist_cnn", MnistCnn, {"epochs": 1, "images": 2560}, needs_mnist=True),
+    "mnist-resnet": Builtin(
+        "mnist_resnet", MnistResnet, {"steps": 10}, needs_mnist=True, sized_for=_resnet_for
+    ),
     "two-layer": Builtin("two_layer", TwoLayer, {"steps": 100}),
     "autoencoder": Builtin("autoencoder", Autoencoder, {"steps": 20}),
     "ops": Builtin("ops", Ops, {"passes": 1}),

@@ -7,7 +7,7 @@ from torchmatrix import paths
 from torchmatrix.config import reader
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.published import check_names
-from torchmatrix.config.rows import rows_of
+from torchmatrix.config.rows import fallback_of, rows_of
 from torchmatrix.config.schema import MatrixSpec, RowSpec, Settings
 from torchmatrix.config.section import validate
 from torchmatrix.config.workloads import workloads_of
@@ -36,7 +36,10 @@ def load(file: Path | None, root: Path, overrides: dict[str, Any] | None = None)
         spec = spec.but(**{key: getattr(changed, key) for key in overrides})
     if device:
         devices = validate(RowSpec, {"device": device}, flags).device
-        spec = spec.but(environments=[row.but(device=devices) for row in spec.environments])
+        spec = spec.but(
+            environments=[row.but(device=devices) for row in spec.environments],
+            fallback=[row.but(device=devices) for row in spec.fallback],
+        )
     notes: list[str] = []
     rows = rows_of(spec, document, root, notes)
     names = [row.name for row in rows]
@@ -50,6 +53,7 @@ def load(file: Path | None, root: Path, overrides: dict[str, Any] | None = None)
     return Matrix(
         root=root,
         rows=rows,
+        fallback=fallback_of(spec, document, root),
         workloads=workloads,
         baseline=spec.baseline or names[0],
         settings=Settings(**{key: getattr(spec, key) for key in Settings.model_fields}),

@@ -47,6 +47,7 @@ class Workload(Model):
     metrics: dict[str, str] = {}
     max_steps: int | None = None
     mounts: list[str] = []
+    gpu_only: bool = False
 
     def params_for(self, row: Row) -> dict[str, Any]:
         params = {**self.params, **row.params}
@@ -60,6 +61,7 @@ class Matrix(Model):
     root: Path
     """What relative paths start from."""
     rows: list[Row]
+    fallback: list[Row] = []
     workloads: list[Workload]
     baseline: str
     settings: Settings

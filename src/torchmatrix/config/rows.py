@@ -157,7 +157,17 @@ def _without_torch_pins(row: Row, notes: list[str]) -> Row:
     )
 
 
-def rows_of(spec: MatrixSpec, document: Document, root: Path, notes: list[str]) -> list[Row]:
+def fallback_of(spec: MatrixSpec, document: Document, root: Path) -> list[Row]:
+    """`exclude` does not apply to these, and they bring no notes, as they are seldom used."""
+    if not spec.fallback:
+        return []
+    alone = spec.but(environments=spec.fallback, exclude=[])
+    return rows_of(alone, document, root, [], key="fallback")
+
+
+def rows_of(
+    spec: MatrixSpec, document: Document, root: Path, notes: list[str], key: str = "environments"
+) -> list[Row]:
     rows: list[Row] = []
     given: dict[str, str] = {}
     rules = [rule.model_dump(exclude_none=True) for rule in spec.exclude]
@@ -169,7 +179,7 @@ def rows_of(spec: MatrixSpec, document: Document, root: Path, notes: list[str]) 
         return bool(matching)
 
     for index, entry in enumerate(spec.environments):
-        where = document.where("environments", index)
+        where = document.where(key, index)
         if entry.name in given:
             raise UsageError(f"{where}: the name `{entry.name}` is taken at {given[entry.name]}.")
         given.update({entry.name: where} if entry.name else {})

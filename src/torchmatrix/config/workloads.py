@@ -60,6 +60,7 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
         "project": os.path.relpath(project, root),
         "args": args,
         "mounts": mounts,
+        "gpu_only": spec.gpu_only,
     }
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from torchmatrix import catalog, paths
 from torchmatrix.engines.base import Environment, Pins, Pipe
 from torchmatrix.errors import RowError
-from torchmatrix.install.environments import Installed, Installer
-from torchmatrix.install.locks import Target, lock_for
+from torchmatrix.install.environments import Installed, install
+from torchmatrix.install.locks import Target
 from torchmatrix.install.uv import download_python, find_python
 from torchmatrix.model import content_key
 from torchmatrix.plan import PlannedRow
@@ -64,7 +64,6 @@ def read_all(pipe: Pipe) -> str:
 class Fitted:
     """A row's packages, installed on this machine for one base image."""
 
-    lock: str
     installed: Installed
     python: Path | None
     """A standalone Python, where the base has none of the right version."""
@@ -77,7 +76,7 @@ class Fitted:
             key=content_key(image, self.installed.folder.name),
             python=f"{PREFIX}/env/bin/python",
             image=image,
-            lock=self.lock,
+            lock=self.installed.lock,
             folders=self.installed.folders,
             mounts={**mounts, f"{PREFIX}/python": self.python} if self.python else mounts,
         )
@@ -104,7 +103,6 @@ def fit(row: PlannedRow, root: Path, pins: Pins, base: str, shell: Callable[[str
     standalone = None if pythons else download_python(version, f"linux-{arch[1]}-gnu")
     glibc = max(known for known in (17, 28, *range(31, 41)) if known <= max(17, int(libc[1])))
     target = Target(find_python(catalog.minor(version)), f"{arch[1]}-manylinux_2_{glibc}")
-    lock = lock_for(row, root, target) if pins.lock is None else pins.lock
     python = pythons[0].strip() if pythons else f"{PREFIX}/python/bin/python3"
-    installed = Installer(row, root, target, lock).install(python)
-    return Fitted(lock, installed, standalone, row.compiler and "compiler=/" not in facts)
+    installed = install(row, root, target, pins.lock, python)
+    return Fitted(installed, standalone, row.compiler and "compiler=/" not in facts)

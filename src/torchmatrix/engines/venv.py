@@ -8,8 +8,8 @@ from torchmatrix import paths
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.process import ProcessPipe
 from torchmatrix.errors import RowError
-from torchmatrix.install.environments import Installer
-from torchmatrix.install.locks import Target, lock_for
+from torchmatrix.install.environments import install
+from torchmatrix.install.locks import Target
 from torchmatrix.install.uv import find_python
 from torchmatrix.model import content_key
 from torchmatrix.plan import PlannedRow
@@ -47,13 +47,12 @@ class VenvEngine:
                 engine=self.name, key=content_key(python), python=python, mutable=True
             )
         target = Target(find_python(row.python or ""))
-        lock = lock_for(row, self.root, target) if pins.lock is None else pins.lock
-        installed = Installer(row, self.root, target, lock).install()
+        installed = install(row, self.root, target, pins.lock)
         return Environment(
             engine=self.name,
             key=installed.folder.name,
             python=f"{installed.folder}/bin/python",
-            lock=lock,
+            lock=installed.lock,
             folders=installed.folders,
         )
 

@@ -16,10 +16,11 @@ from torchmatrix import locking, paths, progress
 from torchmatrix.config.requirements import comes_with_torch, name_of
 from torchmatrix.errors import RowError
 from torchmatrix.install import indexes, locks
+from torchmatrix.install.downloads import CPU_BUILD_BYTES, CUDA_BUILD_BYTES
 from torchmatrix.install.tools import run
 from torchmatrix.install.uv import uv
 from torchmatrix.model import content_key
-from torchmatrix.plan import CPU_BUILD_BYTES, CUDA_BUILD_BYTES, PlannedRow
+from torchmatrix.plan import PlannedRow
 from torchmatrix.text import size
 
 MOST_HELD = 100  # each is an open file
@@ -28,6 +29,7 @@ _NEVER_IMPORTED = r"/tests/|/torch/testing/_internal/"
 
 @dataclass(frozen=True)
 class Installed:
+    lock: str
     folder: Path
     core: Path | None
 
@@ -102,6 +104,7 @@ class Installer:
     root: Path
     target: locks.Target
     lock: str
+    refresh: bool = False
 
     def install(self, container_python: str | None = None) -> Installed:
         lines = locks.entries(indexes.expanded(self.lock))
@@ -118,7 +121,7 @@ class Installer:
                 self._fill(new, lines, [line for line in lines if line not in core_lines])
             if new and container_python:
                 _point_at(new, container_python)
-        return Installed(folder, core)
+        return Installed(self.lock, folder, core)
 
     def _folder(self, kind: str, *content: object) -> Path:
         return paths.cache("environments") / f"{kind}-{content_key(self.target.options, content)}"
@@ -134,11 +137,28 @@ class Installer:
         options, variables = locks.source_options(self.row, self.root, self.lock)
         options += [*self.target.options[2:], "--python", str(folder)]
         options += [f"--refresh-package={name}" for name in locks.local_sources(added)]
+        options += ["--refresh"] if self.refresh else []
         what = "torch" if lines == added and comes_with_torch(lines[0]) else "packages"
         with progress.task(f"{self.row.name}: installing {what}", size) as update:
             with _downloading(added):
                 uv("pip", "sync", wanted, *options, variables=variables, update=update)
             _compile(self.target.python, folder / "lib")
+
+
+def install(
+    row: PlannedRow, root: Path, target: locks.Target, pinned: str | None, python: str | None = None
+) -> Installed:
+    """Installs the `pinned` lock, or else the row's own. `python` is a container's."""
+    if pinned is not None:
+        return Installer(row, root, target, pinned).install(python)
+    try:
+        return Installer(row, root, target, locks.lock_for(row, root, target)).install(python)
+    except RowError as error:
+        if "Hash mismatch" not in error.output:
+            raise
+    # An index may serve a wrong hash once, and the cached lock would keep it for good.
+    lock = locks.lock_for(row, root, target, refresh=True)
+    return Installer(row, root, target, lock, refresh=True).install(python)
 
 
 def remove(folder: Path) -> None:

@@ -60,6 +60,12 @@ def default_index() -> str | None:
     return next(_uv_default_indexes(), _pip_settings().get("index-url"))
 
 
+def public_index() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
 def _exists(location: str) -> bool:
     """pip passes over a missing folder, where uv would stop."""
     parts = urlsplit(location)

@@ -3,7 +3,7 @@
 import datetime
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,6 +23,8 @@ class Target:
 
     python: Path
     platform: str | None = None
+    refresh: bool = False
+    """Ask the indexes again, and not uv's cache of their answers."""
 
     @property
     def options(self) -> list[str]:
@@ -103,7 +105,7 @@ def _compile(row: PlannedRow, root: Path, target: Target, lines: list[str], keep
         limits.write_text("\n".join(row.constraints))
         # uv holds on to the versions that it finds in its output file, where it can.
         lock.write_text("\n".join(line for line in keep if "==" in line))
-        options += _prerelease_options(row)
+        options += _prerelease_options(row) + (["--refresh"] if target.refresh else [])
         options += ["--generate-hashes", "--no-header", "--no-annotate", "--quiet", *target.options]
         uv("pip", "compile", wanted, "-c", limits, "-o", lock, *options, variables=variables)
         return lock.read_text()
@@ -165,7 +167,7 @@ def _resolve(row: PlannedRow, root: Path, target: Target, lines: list[str]) -> s
     raise RowError(cause, "\n".join(failure.output for failure in failures))
 
 
-def lock_for(row: PlannedRow, root: Path, target: Target) -> str:
+def lock_for(row: PlannedRow, root: Path, target: Target, refresh: bool = False) -> str:
     own = [line for line in row.packages if not line.startswith((*INDEX_OPTIONS, "--pre"))]
     lines = [_absolute(line, root) for line in own]
     variables = indexes.uv_variables(row, root, indexes.torch_index(row, ""))
@@ -180,6 +182,6 @@ def lock_for(row: PlannedRow, root: Path, target: Target) -> str:
         datetime.date.today() if row.torch == "nightly" else None,
     )
     file = paths.cache("facts") / f"{key}.lock"
-    if not file.exists():
-        paths.write_whole(file, _resolve(row, root, target, lines))
+    if refresh or not file.exists():
+        paths.write_whole(file, _resolve(row, root, replace(target, refresh=refresh), lines))
     return file.read_text()

@@ -75,7 +75,7 @@ def _from_mirror(mirror: str) -> Files:
 def _from_index() -> Files:
     import pypi_simple
 
-    index = indexes.default_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    index = indexes.default_index() or indexes.public_index()
     with pypi_simple.PyPISimple(index) as client:
         vars(client.s).update(indexes.http_options())
         try:

@@ -12,6 +12,11 @@ from torchmatrix.text import listed, one_line
 
 MOST_FINDINGS_OF_A_KIND = 12
 MOST_OPERATORS = 10
+_BOTTLENECK = {
+    True: "The GPU was the bottleneck in {}, so CUDA's kernels can show here.",
+    False: "The GPU was not the bottleneck in {}, so a difference here comes from the host's side.",
+    None: "Whether the GPU was the bottleneck in {} could not be told.",
+}
 QUICK = "QUICK RUN: the workloads were shortened, so this is only a first look."
 
 
@@ -146,11 +151,27 @@ def of_hardware(result: Result) -> Iterator[Block]:
         yield Item(f"{result.environment}: {listed(means)}, which are not pooled.")
 
 
+def of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
+    """What a reader needs before putting a difference in this table down to CUDA."""
+    rows: dict[bool | None, list[str]] = {}
+    on_gpu = {row.name for row in summary.environments if " on CPU" not in row.ran}
+    for found in summary.insights.breakdowns:
+        if found.workload == workload and found.environment in on_gpu:
+            rows.setdefault(found.gpu_bound, []).append(found.environment)
+    yield from (Item(_BOTTLENECK[bound].format(listed(names))) for bound, names in rows.items())
+    alike: dict[str, list[str]] = {}
+    for row in (row for row in summary.environments if row.build and rows):
+        alike.setdefault(listed(row.build), []).append(row.name)
+    for differences, names in alike.items():
+        yield Item(f"Beside CUDA, the build of {listed(names)} differs in {differences}.")
+
+
 def _tables(summary: Summary, folder: Path) -> Iterator[Block]:
     for workload, results in summary.by_workload().items():
         if not summary.verdict or any(result.n for result in results):
             yield Heading(workload)
             yield results_table(summary, results)
+            yield from of_gpu(summary, workload)
         for result in results:
             yield from of_hardware(result)
             if result.explanation:

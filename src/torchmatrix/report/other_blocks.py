@@ -22,10 +22,7 @@ def _source(row: PlannedRow) -> str:
     )
 
 
-def of_plan(
-    plan: Plan, host: Host, workloads: list[Workload], disk: tuple[float, float]
-) -> Iterator[Block]:
-    """`disk` has the bytes needed and the bytes free."""
+def of_plan(plan: Plan, host: Host, workloads: list[Workload], costs: list[str]) -> Iterator[Block]:
     gpus = listed(f"{gpu.name} (sm_{gpu.sm})" if gpu.sm else gpu.name for gpu in host.gpus)
     facts = [
         host.cpu,
@@ -52,7 +49,7 @@ def of_plan(
     if not host.gpus:
         yield Item("CUDA will not be exercised: this host has no NVIDIA GPU.")
     yield Item(f"Workloads: {listed((workload.name for workload in workloads), 12)}.")
-    yield Item(f"Disk: up to {size(disk[0])} with nothing cached, and {size(disk[1])} is free.")
+    yield from (Item(f"{cost.rstrip('.')}.") for cost in costs)
 
 
 def of_changes(changes: Changes) -> Iterator[Block]:

@@ -14,7 +14,7 @@ from torchmatrix.analysis.summarise import LEAST_AUTO_ROUNDS, is_settled
 from torchmatrix.analysis.summary import Finding, Result, Summary
 from torchmatrix.errors import Exit, TorchmatrixError, UsageError
 from torchmatrix.install import environments
-from torchmatrix.plan import CUDA_BUILD_BYTES
+from torchmatrix.install.downloads import CUDA_BUILD_BYTES
 from torchmatrix.records import Request
 from torchmatrix.store import RunFolder, file_name
 from torchmatrix.text import listed, one_line
@@ -182,7 +182,7 @@ class Bisection:
         self._mind_the_disk()
         before = set(paths.cache("environments").iterdir())
         rows = [{"torch": first}, {"torch": release}]
-        overrides = {"install": "mount", **self.request.overrides, "environments": rows}
+        overrides = {**self.request.overrides, "environments": rows}
         progress.say(f"checking {release} against {first}")
         folder = RunFolder(self.folder / file_name(release))
         outcome = execute(

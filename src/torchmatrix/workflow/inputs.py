@@ -18,7 +18,7 @@ _UNHASHED = (".log", ".out", ".err", ".md", ".xml", ".html")
 
 def needs_mnist(workload: Workload) -> bool:
     if workload.kind == "builtin":
-        return BUILTINS[workload.target].needs_mnist
+        return BUILTINS[workload.target].needs_mnist and not workload.params.get("synthetic")
     return workload.params.get("mnist") is True  # it then finds the files in TORCHMATRIX_DATA
 
 

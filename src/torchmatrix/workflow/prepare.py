@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torchmatrix import locking, paths
+from torchmatrix import locking, paths, progress
 from torchmatrix.advice import with_advice
 from torchmatrix.engines.base import Pins
 from torchmatrix.errors import RowError
@@ -17,6 +17,7 @@ from torchmatrix.measure.sampler import Contender, Inputs
 from torchmatrix.plan import PlannedRow
 from torchmatrix.records import Failure, Probe, RowRecord
 from torchmatrix.text import redact
+from torchmatrix.workflow import doctor
 from torchmatrix.workflow.setup import Setup
 
 AT_ONCE = 4
@@ -39,9 +40,11 @@ def _probe(contender: Contender) -> Probe:
         return probe(contender, Inputs(bench=paths.shipped("bench")))
 
 
-def _prepare(setup: Setup, row: PlannedRow, probed: bool) -> Prepared:
+def _prepare(setup: Setup, row: PlannedRow, probed: bool, obstacle: str | None) -> Prepared:
     engine = setup.engines.for_row(row)
     try:
+        if obstacle:
+            raise RowError(obstacle)
         environment = engine.prepare(row, setup.pins.get(row.name, Pins()))
         contender = Contender(row, engine, environment, setup.engines.host.gpu_for(row.device))
         here = probed and not setup.settings.slurm  # a job probes on its own node
@@ -52,7 +55,7 @@ def _prepare(setup: Setup, row: PlannedRow, probed: bool) -> Prepared:
         return Prepared(
             RowRecord(engine=engine.name, failure=failure), log=f"{message}\n\n{error.output}"
         )
-    identity = environment.model_dump(include={"engine", "key", "image", "pulled"})
+    identity = environment.model_dump(include={"engine", "key", "image", "pulled", "notes"})
     sources = locks.local_sources(locks.entries(environment.lock or ""))
     return Prepared(RowRecord(**identity, probe=answer, local_sources=sources), contender)
 
@@ -81,6 +84,11 @@ def _side_by_side(jobs: dict[str, Callable[[], Prepared]]) -> dict[str, Prepared
 
 
 def prepare_rows(setup: Setup, rows: list[PlannedRow], probed: bool = True) -> dict[str, Prepared]:
+    obstacles = {}
+    for found in doctor.before_downloads(setup, rows, for_gpus=probed):
+        obstacles.update(dict.fromkeys(found.stops, found.text))
+        if not found.stops and (found.outcome == "failed" or found.subject == "downloads"):
+            progress.say(f"{found.subject}: {found.text}")
     return _side_by_side(
-        {row.name: functools.partial(_prepare, setup, row, probed) for row in rows}
+        {r.name: functools.partial(_prepare, setup, r, probed, obstacles.get(r.name)) for r in rows}
     )

@@ -24,7 +24,8 @@ from torchmatrix.workflow.setup import Setup, set_up
 # How long a run goes on may change. What it measures may not.
 EXTENDABLE = {"repeats", "max_time", "timeout"}
 REPLAYABLE = {*EXTENDABLE, "engine", "install", "data"}
-_UNMEASURED = {*EXTENDABLE, "engine", "data", "slurm", "published"}
+_UNMEASURED = {*EXTENDABLE, "engine", "install", "data", "slurm", "published"}
+_PREPARATION = {"origin", "compiler", "spare_bases"}
 _CHECKED_KEYS = {"torch", "cuda", "wheel", "python", "device", "threads", "env"}
 _EARLIER = "In the earlier run: "
 
@@ -126,7 +127,10 @@ def _changes(stored: Run, now: Run) -> Iterator[str]:
         yield from (
             f"the {k} was {before[k]}, and is {after[k]}" for k in before if before[k] != after[k]
         )
-    old, new = ({row.name: row.but(origin="") for row in run.plan.rows} for run in (stored, now))
+    old, new = (
+        {row.name: row.model_dump(exclude=_PREPARATION) for row in run.plan.rows}
+        for run in (stored, now)
+    )
     yield from (
         f"the row {name} has changed" for name in {**old, **new} if old.get(name) != new.get(name)
     )

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.load import load
-from torchmatrix.config.matrix import Workload
+from torchmatrix.config.matrix import Matrix, Workload
 from torchmatrix.config.schema import Settings
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.choose import Engines, choose
 from torchmatrix.errors import UsageError
+from torchmatrix.host import Host
 from torchmatrix.plan import Plan
 from torchmatrix.records import Request
 from torchmatrix.text import listed
@@ -43,18 +45,41 @@ def _refuse_untestable(setup: Setup) -> None:
         )
 
 
-def set_up(request: Request) -> Setup:
+def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Plan]:
+    """The workloads as they suit the rows' card, and the plan with a note on each change."""
+    cards = [gpu for row in plan.runnable if (gpu := host.gpu_for(row.device))]
+    workloads, notes = [], []
+    for workload in matrix.workloads:
+        if workload.gpu_only and not cards:
+            notes.append(f"{workload.name} is left out: it is for a GPU, and no row runs on one.")
+            continue
+        if cards and workload.kind == "builtin" and (size := BUILTINS[workload.target].sized_for):
+            own = {k: v for k, v in size(cards[0]).items() if k not in workload.params}
+            workload = workload.but(params={**own, **workload.params})
+            chosen = listed(f"{name}={value}" for name, value in own.items())
+            notes += [f"{workload.name} runs with {chosen}, to suit the card."] if own else []
+        workloads.append(workload)
+    if not workloads:
+        raise UsageError("every workload is `gpu_only`, and no row runs on a GPU. Remove that key.")
+    return workloads, plan.but(notes=plan.notes + notes)
+
+
+def set_up(request: Request, for_keeps: bool = False) -> Setup:
+    """`for_keeps`: complete images are wanted, so `install: auto` bakes."""
     root = Path(request.root)
     matrix = load(root / request.file if request.file else None, root.absolute(), request.overrides)
+    if for_keeps and matrix.settings.install == "auto":
+        matrix = matrix.but(settings=matrix.settings.but(install="bake"))
     if request.keep_packages:
         matrix = with_current_packages(matrix)
     if matrix.settings.quick:
         matrix = shortened(matrix, keep_repeats="repeats" in request.overrides)
     engines, plan = choose(matrix, request.choices)
+    workloads, plan = _fitted(matrix, plan, engines.host)
     gated = request.command != "run"
     repeats = matrix.settings.repeats or ("auto" if gated else DEFAULT_REPEATS)
     settings = matrix.settings.but(repeats=repeats)
-    setup = Setup(request, matrix.root, settings, matrix.workloads, plan, engines)
+    setup = Setup(request, matrix.root, settings, workloads, plan, engines)
     if gated:
         _refuse_untestable(setup)
         if any(matrix.baseline in row.declared and row.skip for row in plan.rows):
