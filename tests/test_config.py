@@ -22,7 +22,7 @@ def test_the_default_matrix(tmp_path):
         "torch2.7.1-cuda12.8",
     ]
     assert matrix.baseline == "torch2.6.0-cuda11.8"
-    assert [workload.name for workload in matrix.workloads] == ["mnist-mlp"]
+    assert [workload.name for workload in matrix.workloads] == ["mnist-mlp", "mnist-resnet"]
 
 
 def test_lists_expand_to_a_product(files):

@@ -32,6 +32,8 @@ def hold(
             holder = (
                 one_line(os.pread(descriptor, 200, 0).decode(errors="replace")) or "another run"
             )
+            if f"process {os.getpid()} " in holder:  # we wrote that, while sharing the lock
+                holder = "another run"
             if not wait:
                 raise UsageError(f"{what} is in use by {holder}. Try again when it ends.") from None
             if what:

@@ -44,7 +44,8 @@ def require_space(folder: Path, needed: float) -> None:
     if free < needed:
         raise RowError(
             f"low disk: about {size(needed)} is needed and {folder} has {size(free)} free. "
-            "Free some with `torchmatrix clean`, or point TORCHMATRIX_CACHE at a larger disk."
+            "Free some with `torchmatrix clean`, or move that folder to a larger disk: "
+            "TORCHMATRIX_CACHE names the cache's, and `data-root` Docker's."
         )
 
 

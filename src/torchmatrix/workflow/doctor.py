@@ -84,8 +84,7 @@ def _in_a_container(engine: "DockerEngine", gpu: Gpu, rows: list[PlannedRow]) ->
     try:
         way = engine.check_gpu(gpu, list(dict.fromkeys(bases or [r.image or "" for r in rows])))
     except RowError as error:
-        text = with_advice(str(error), error.output)
-        return Inspection("GPU request", "failed", text, tuple(row.name for row in rows))
+        return Inspection("GPU request", "failed", str(error), tuple(row.name for row in rows))
     return Inspection("GPU request", "ok", f"{gpu.name} reaches a container: {way}")
 
 

@@ -124,6 +124,10 @@ def _prepare(setup: Setup, ledger: Ledger) -> list[Contender]:
             records[name] = row.record.but(failure=failure.but(log=log))
         elif not row.record.probe and name in stored.environments:  # a Slurm job's probe stays
             records[name] = row.record.but(probe=stored.environments[name].probe)
+        if name in stored.environments:  # a pinned base says nothing of how it was chosen
+            records[name] = records[name].but(
+                notes=stored.environments[name].notes or row.record.notes
+            )
         pins = row.contender.environment if row.contender else setup.pins.get(name, Pins())
         records[name] = _with_lock(ledger.folder, name, records[name], pins)
     ledger.update(environments=records)
