@@ -8,7 +8,7 @@ from benchmarks.common import SUBJECTS, Figures, Trial
 from torchmatrix.install import mnist
 from torchmatrix.measure import schedule
 from torchmatrix.measure.rounds import Rounds
-from torchmatrix.records import Request
+from torchmatrix.records.run import Request
 from torchmatrix.workflow.inputs import freeze
 from torchmatrix.workflow.prepare import prepare_rows
 from torchmatrix.workflow.setup import set_up

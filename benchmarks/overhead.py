@@ -10,9 +10,9 @@ import psutil
 
 from benchmarks.common import TORCHMATRIX, Figures, Trial, timed
 from torchmatrix.analysis.summarise import summarise
-from torchmatrix.records import Request
+from torchmatrix.records.run import Request
+from torchmatrix.records.store import RunFolder
 from torchmatrix.report.files import write_all
-from torchmatrix.store import RunFolder
 from torchmatrix.workflow.setup import set_up
 
 SIZES = ((5, 10), (5, 100), (50, 10), (50, 100))

@@ -3,8 +3,8 @@
 import pytest
 from support.matrices import Files
 
-from torchmatrix import catalog
 from torchmatrix.config.load import load
+from torchmatrix.facts import catalog
 
 
 @pytest.fixture

@@ -3,15 +3,15 @@
 import pytest
 from support.summaries import stored
 
-from torchmatrix import host as hosts
 from torchmatrix.analysis.summarise import summarise
+from torchmatrix.basics.errors import TorchmatrixError
 from torchmatrix.config.load import load
-from torchmatrix.errors import TorchmatrixError
-from torchmatrix.host import Gpu, Host
-from torchmatrix.plan import make_plan
-from torchmatrix.records import Request, RowRecord
+from torchmatrix.facts import host as hosts
+from torchmatrix.facts.host import Gpu, Host
+from torchmatrix.plan.rows import make_plan
+from torchmatrix.records.run import Request, RowRecord
+from torchmatrix.records.usage import GpuUsage, Usage
 from torchmatrix.report.files import in_format
-from torchmatrix.usage import GpuUsage, Usage
 from torchmatrix.workflow.setup import set_up
 
 ALL = ["2.6.0+cu118", "2.6.0+cu124", "2.6.0+cu126", "2.6.0+cu126", "2.7.1+cu128"]
@@ -53,7 +53,7 @@ def test_every_host_gets_a_comparison_that_exits_with_0(tmp_path, host, expected
     results = stored({row.name: 1 for row in plan.runnable})
     summary = summarise(type(results)(**{**vars(results), "run": results.run.but(plan=plan)}))
     assert sum(bool(result.speed) for result in summary.results) == len(expected) - 1
-    assert summary.status == 0
+    assert summary.exit_status == 0
 
 
 def test_rows_that_step_in_are_announced_and_compare_cuda_alone(tmp_path):

@@ -19,9 +19,9 @@ from support.index import FileServer, Index
 from support.nvml import with_gpus
 from support.services import HAS_COMPILER, derive, publish_tiny
 
+from torchmatrix.basics.errors import RowError
 from torchmatrix.engines.docker_client import Daemon
-from torchmatrix.errors import RowError
-from torchmatrix.host import Gpu
+from torchmatrix.facts.host import Gpu
 
 GPU = Gpu(uuid="GPU-1a", name="A100")
 SCRIPT = "import torch\nprint('minor:', torch.__version__.split('.')[1])"
@@ -150,9 +150,7 @@ def test_podman_before_5_4_gets_no_request_to_drop():
     ],
 )
 def test_the_gpus_that_may_be_used(models, visible, expected):
-    ask = (
-        "from torchmatrix import host; h = host.detect(); print(h.gpu_fault or h.hardware()['GPU'])"
-    )
+    ask = "from torchmatrix.facts import host; h = host.detect(); print(h.gpu_fault or h.hardware()['GPU'])"
     env = {**os.environ, **with_gpus(*models.split(","), visible=visible)}
     env = {name: value for name, value in env.items() if value is not None}
     assert (

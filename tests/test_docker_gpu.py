@@ -8,11 +8,11 @@ from support.docker_daemon import BASE, GPU_UUID, HAS_CUDA_COMPAT
 from support.nvml import with_gpus
 from support.services import derive
 
+from torchmatrix.basics.errors import RowError
 from torchmatrix.engines.base import Environment, Launch
 from torchmatrix.engines.docker import DockerEngine
 from torchmatrix.engines.docker_client import Daemon
-from torchmatrix.errors import RowError
-from torchmatrix.host import Gpu
+from torchmatrix.facts.host import Gpu
 
 pytestmark = pytest.mark.xdist_group("current")
 GPU = Gpu(uuid=GPU_UUID, name="A100")

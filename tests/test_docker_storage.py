@@ -10,11 +10,11 @@ from support import free_port
 from support.docker_daemon import BASE
 from support.services import derive
 
+from torchmatrix.basics.errors import RowError
 from torchmatrix.engines import docker_client
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.docker import DockerEngine
-from torchmatrix.errors import RowError
-from torchmatrix.plan import DEFAULT_INDEX, PlannedRow
+from torchmatrix.plan.rows import DEFAULT_INDEX, PlannedRow
 
 CURRENT = pytest.param("gpu_daemon", marks=pytest.mark.xdist_group("current"))
 CONTAINERD_STORE = {"DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}

@@ -10,7 +10,7 @@ from support.matrices import Files
 
 from torchmatrix.analysis.summary import Result, Summary
 from torchmatrix.config.reader import Document, parse
-from torchmatrix.config.schema import Gate, MatrixSpec, RowSpec, WorkloadSpec
+from torchmatrix.config.schema import GateSpec, MatrixSpec, RowSpec, WorkloadSpec
 from torchmatrix.config.section import validate
 
 ROOT = Path(__file__).parents[1]
@@ -42,7 +42,7 @@ def test_an_example_is_a_valid_matrix(example, tmp_path):
 @pytest.mark.parametrize(
     ("page", "model"),
     [
-        *(("matrix.md", model) for model in (MatrixSpec, Gate, RowSpec, WorkloadSpec)),
+        *(("matrix.md", model) for model in (MatrixSpec, GateSpec, RowSpec, WorkloadSpec)),
         *(("results.md", model) for model in (Summary, Result)),
     ],
 )

@@ -16,12 +16,12 @@ from support.cli import Project
 from support.docker_daemon import HAS_CUDA_COMPAT, Daemon
 from support.services import HAS_COMPILER, QUICK_SIF, Podman, derive, publish_tiny
 
+from torchmatrix.basics.errors import RowError
 from torchmatrix.engines import apptainer_images
 from torchmatrix.engines.apptainer import exec_options
 from torchmatrix.engines.base import Launch
 from torchmatrix.engines.remote import with_gpus
-from torchmatrix.errors import RowError
-from torchmatrix.host import Gpu, Host, detect
+from torchmatrix.facts.host import Gpu, Host, detect
 
 IMAGE = "local/compiler:1"
 CONTENT = f"{HAS_COMPILER} && {HAS_CUDA_COMPAT.removeprefix('RUN ')}"  # one step builds faster

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from torchmatrix.config.load import load
-from torchmatrix.host import Gpu, Host
-from torchmatrix.plan import NO_GPU, make_plan
-from torchmatrix.workflow.quick import shortened
+from torchmatrix.facts.host import Gpu, Host
+from torchmatrix.plan.quick import shortened
+from torchmatrix.plan.rows import NO_GPU, make_plan
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FILES = [*sorted(EXAMPLES.glob("[a-e]-*.yaml")), EXAMPLES / "upgrade.yaml"]

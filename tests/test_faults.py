@@ -12,7 +12,7 @@ from support import wait_until
 from support.docker_daemon import BASE
 from support.faults import HANG, Trial, Unwell, small_disk
 
-from torchmatrix import locking
+from torchmatrix.basics import locking
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 

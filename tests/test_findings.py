@@ -7,9 +7,9 @@ import pytest
 
 from torchmatrix.analysis import findings
 from torchmatrix.analysis.numbers import Numbers
-from torchmatrix.analysis.series import Series
-from torchmatrix.config.schema import Gate
-from torchmatrix.records import Sample
+from torchmatrix.config.settings import Gate
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.series import Series
 
 SEEDED = [0.312345, 0.323456, 0.334567, 0.301234, 0.298765]
 

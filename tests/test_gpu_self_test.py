@@ -15,8 +15,8 @@ from torchmatrix.analysis import diagnoses
 from torchmatrix.analysis.insight_records import Breakdown
 from torchmatrix.analysis.summary import Result
 from torchmatrix.config.load import load
-from torchmatrix.host import Gpu, Host
-from torchmatrix.plan import make_plan
+from torchmatrix.facts.host import Gpu, Host
+from torchmatrix.plan.rows import make_plan
 
 T4 = {"uuid": "GPU-0abc", "name": "Tesla T4", "sm": 75}
 ROSE = {"kind": "memory", "message": "peak GPU memory rose", "fails": True}

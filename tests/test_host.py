@@ -15,7 +15,7 @@ WSL_CARD = {**WSL, "usr/lib/wsl/lib/libnvidia-ml.so.1": ""}
 NO_LIBRARY = {"Init": pynvml.NVML_ERROR_LIBRARY_NOT_FOUND}
 DETECT = """
 import pathlib, sys
-from torchmatrix import host
+from torchmatrix.facts import host
 print(host.detect(*map(pathlib.Path, sys.argv[1:])).model_dump_json())
 """
 

@@ -8,15 +8,16 @@ import pytest
 
 from torchmatrix.analysis import learning
 from torchmatrix.analysis.summarise import summarise
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.load import load
-from torchmatrix.errors import UsageError
-from torchmatrix.host import Gpu, Host
+from torchmatrix.facts.host import Gpu, Host
 from torchmatrix.measure.curve import printed_curve
-from torchmatrix.plan import make_plan
-from torchmatrix.records import Request, Run, Sample
+from torchmatrix.plan.rows import make_plan
+from torchmatrix.records.run import Request, Run
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.store import Stored
 from torchmatrix.report.insight_blocks import of_insights
 from torchmatrix.report.layout import render
-from torchmatrix.store import Results
 
 WITH_GPU = Host(gpus=[Gpu(uuid="GPU-0", name="card", sm=86)])
 OLD_AND_NEW = [{"name": "old", "device": "cpu"}, {"name": "new", "device": "cpu"}]
@@ -50,7 +51,7 @@ def summary_of(tmp_path):
                     fields["seconds"] *= 1 + 0.002 * place * (-1) ** number
                     names = {"workload": workload.name, "environment": row.name}
                     (samples if number else pilots).append(Sample(**names, round=number, **fields))
-        return summarise(Results(run, pilots, samples, []))
+        return summarise(Stored(run, pilots, samples, []))
 
     return make
 

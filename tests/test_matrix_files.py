@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.matrices import Files
 
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.schema import MatrixSpec, RowSpec, WorkloadSpec
-from torchmatrix.errors import UsageError
-from torchmatrix.host import Gpu, Host
-from torchmatrix.plan import make_plan
+from torchmatrix.facts.host import Gpu, Host
+from torchmatrix.plan.rows import make_plan
 
 CLEAN = """\
 environments:

@@ -11,7 +11,7 @@ import pytest
 from support.faults import Unwell
 from support.index import FileServer
 
-from torchmatrix.errors import TorchmatrixError, UsageError
+from torchmatrix.basics.errors import TorchmatrixError, UsageError
 from torchmatrix.install import mnist as source
 
 REAL_SHA256 = source.SHA256

@@ -21,10 +21,10 @@ from torchmatrix.analysis.insight_records import (
     PublishedRatio,
 )
 from torchmatrix.analysis.summarise import summarise
-from torchmatrix.plan import NO_GPU
+from torchmatrix.plan.rows import NO_GPU
+from torchmatrix.records.store import Stored
 from torchmatrix.report.axes import MOST_TICKS, Axis
 from torchmatrix.report.files import in_format
-from torchmatrix.store import Results
 
 OFFLINE = [
     "--disable-gpu",
@@ -255,7 +255,7 @@ def test_odd_figures_give_a_page_with_finite_geometry(
     ratios = {f"row{place}": value for place, value in enumerate(seconds)}
     fields = {"curve": lambda _: curve, "metrics": lambda _: {"loss": odd}}
     results = stored(ratios, rounds, command, noise=noise, **fields)
-    results = Results(results.run, results.pilots * piloted, results.samples, [])
+    results = Stored(results.run, results.pilots * piloted, results.samples, [])
     row = {"workload": "train", "environment": list(ratios)[-1]}
     insights = Insights(
         breakdowns=[Breakdown(**row, shares={"loading": odd, "compute": 0.5})],

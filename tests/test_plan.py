@@ -2,16 +2,16 @@
 
 import pytest
 
-from torchmatrix import catalog
-from torchmatrix.advice import advice_for
+from torchmatrix.basics.errors import TorchmatrixError
 from torchmatrix.config.load import load
 from torchmatrix.engines.docker_client import Daemon
-from torchmatrix.errors import TorchmatrixError
-from torchmatrix.host import Gpu, Host
+from torchmatrix.facts import catalog
+from torchmatrix.facts.advice import advice_for
+from torchmatrix.facts.host import Gpu, Host
 from torchmatrix.install import indexes, locks
 from torchmatrix.measure.probe import contradiction
-from torchmatrix.plan import Choices, make_plan
-from torchmatrix.records import Probe
+from torchmatrix.plan.rows import Choices, make_plan
+from torchmatrix.records.run import Probe
 
 NO_GPU = Host(cores=4)
 

@@ -13,13 +13,13 @@ from support.faults import FORMAT_1
 
 from torchmatrix.analysis.across import compare_runs
 from torchmatrix.analysis.summarise import summarise
+from torchmatrix.basics.errors import TorchmatrixError, UsageError
 from torchmatrix.cli.options import Format
-from torchmatrix.errors import TorchmatrixError, UsageError
-from torchmatrix.records import Request
+from torchmatrix.records.run import Request
+from torchmatrix.records.store import RunFolder
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import render
 from torchmatrix.report.other_blocks import of_changes
-from torchmatrix.store import RunFolder
 from torchmatrix.workflow import disclosure, resume
 
 SERIES = ("pilots", "samples", "profiles")

@@ -11,10 +11,10 @@ from support.cli import Project
 from support.docker_daemon import BASE
 from support.faults import FORMAT_1, Trial
 
-from torchmatrix import locking
 from torchmatrix.analysis.across import compare_runs
-from torchmatrix.plan import NO_GPU
-from torchmatrix.store import Results, RunFolder
+from torchmatrix.basics import locking
+from torchmatrix.plan.rows import NO_GPU
+from torchmatrix.records.store import RunFolder, Stored
 
 
 @pytest.fixture
@@ -270,7 +270,7 @@ def test_whether_a_ratio_holds(factors, noise, speeds, ratio):
             for number in range(1, 9)
             for place, (row, factor) in enumerate(zip(rows, factors, strict=True))
         ]
-        return Results(stored.run, [], samples, [])
+        return Stored(stored.run, [], samples, [])
 
     changes = compare_runs(timed((1, 1)), timed(factors)).changes
     assert [change.time.speed for change in changes] == speeds

@@ -8,11 +8,11 @@ from support import wait_until
 from support.docker_daemon import BASE
 from support.faults import HANG, Trial
 
-from torchmatrix import locking
-from torchmatrix.errors import UsageError
-from torchmatrix.host import Gpu
+from torchmatrix.basics import locking
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.facts.host import Gpu
+from torchmatrix.measure.campaign import devices_held
 from torchmatrix.measure.sampler import Contender
-from torchmatrix.workflow.measuring import devices_held
 
 
 def test_the_second_run_waits_for_the_first_and_says_for_whom(project):

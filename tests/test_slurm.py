@@ -13,8 +13,8 @@ from support.docker_daemon import BASE
 from support.nvml import with_gpus
 from support.services import QUICK_SIF, Slurm
 
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.load import load
-from torchmatrix.errors import UsageError
 
 # A round waits while `gates/<its number>` exists, and says so with `gates/<its number>.reached`.
 GATED = """

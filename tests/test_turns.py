@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from bench.watch import Look, cpu_use
-from torchmatrix.host import Host, memory_limit
+from torchmatrix.facts.host import Host, memory_limit
 from torchmatrix.measure import schedule
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Sample
-from torchmatrix.usage import Usage
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.usage import Usage
 
 SPIN = """
 import os, sys, time

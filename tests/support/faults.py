@@ -12,7 +12,7 @@ import psutil
 
 from support import need, wait_until
 from support.docker_daemon import BASE
-from torchmatrix.store import RunFolder
+from torchmatrix.records.store import RunFolder
 
 HANG = "exec sleep 9999"
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"

@@ -7,7 +7,7 @@ import threading
 import zipfile
 from pathlib import Path
 
-from torchmatrix import catalog
+from torchmatrix.facts import catalog
 
 STANDIN = (Path(__file__).parent / "standin/torch.py").read_text()
 

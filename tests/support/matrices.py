@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.load import load
-from torchmatrix.errors import UsageError
 
 
 class Files:

@@ -11,21 +11,12 @@ from torchmatrix.analysis.insight_records import (
 )
 from torchmatrix.analysis.summarise import summarise
 from torchmatrix.config.matrix import Workload
-from torchmatrix.config.schema import Settings
-from torchmatrix.host import Host
-from torchmatrix.plan import NO_GPU, Plan, PlannedRow
-from torchmatrix.records import (
-    Failure,
-    Notice,
-    Operator,
-    Probe,
-    Profile,
-    Request,
-    RowRecord,
-    Run,
-    Sample,
-)
-from torchmatrix.store import Results
+from torchmatrix.config.settings import Settings
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import NO_GPU, Plan, PlannedRow
+from torchmatrix.records.run import Probe, Request, RowRecord, Run
+from torchmatrix.records.samples import Failure, Notice, Operator, Profile, Sample
+from torchmatrix.records.store import Stored
 
 MARKUP = "=1+1\"'></title></svg><script>x()</script><img src=x>&lt;]]>{{7*7}}|*a*[b](c)`d`"
 
@@ -63,7 +54,7 @@ def stored(ratios, rounds=8, command="run", workloads=("train",), noise=0.004, *
         for n in range(rounds + 1)
         for place, (name, ratio) in enumerate(ratios.items())
     ]
-    return Results(run, [s for s in samples if not s.round], [s for s in samples if s.round], [])
+    return Stored(run, [s for s in samples if not s.round], [s for s in samples if s.round], [])
 
 
 def with_everything(text=""):
@@ -94,7 +85,7 @@ def with_everything(text=""):
         settings=Settings(quick=True),
         reproduce=f"torchmatrix explain -c {text}.yaml",
     )
-    results = Results(run, [s for s in pilots if s.environment != absent], samples, profiles)
+    results = Stored(run, [s for s in pilots if s.environment != absent], samples, profiles)
     row = {"workload": workloads[0], "environment": new}
     insights = Insights(
         breakdowns=[

@@ -5,16 +5,16 @@ import math
 from collections.abc import Iterator
 from statistics import fmean
 
-from torchmatrix.analysis import environments, stats
+from torchmatrix.analysis import probes, stats
 from torchmatrix.analysis.compare import describe
-from torchmatrix.analysis.series import Series, series_of
 from torchmatrix.analysis.speed import ratio_of
 from torchmatrix.analysis.summary import Ratio
-from torchmatrix.model import Model
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import RowRecord, Run
-from torchmatrix.store import Results
-from torchmatrix.text import listed, one_line
+from torchmatrix.basics.model import Model
+from torchmatrix.basics.text import listed, one_line
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import RowRecord, Run
+from torchmatrix.records.series import Series, series_of
+from torchmatrix.records.store import Stored
 
 WEAKER = (
     "Weaker evidence: the two runs are unpaired, so anything else that changed between them, such "
@@ -46,7 +46,7 @@ def _log_ratios(row: Series, baseline: Series) -> list[float]:
     return [math.log((b.seconds or 1) / (a.seconds or 1)) for a, b in row.paired_with(baseline)]
 
 
-def _conditions(results: Results) -> dict[str, str]:
+def _conditions(results: Stored) -> dict[str, str]:
     run = results.run
     nodes = sorted({sample.hardware for sample in results.samples if sample.hardware})
     return {
@@ -69,25 +69,25 @@ def _row_facts(run: Run, row: PlannedRow) -> dict[str, str]:
     # The same image may come from another mirror.
     digest = (record.pulled or "none").rpartition("@")[2][:19]
     code = {f"the code of {package}": key for package, key in record.local_sources.items()}
-    return {"image": digest, **code, **environments.settings_of(row)}
+    return {"image": digest, **code, **probes.settings_of(row)}
 
 
 def _row_differences(before: Run, after: Run) -> Iterator[str]:
     old, new = ({row.name: row for row in run.plan.rows} for run in (before, after))
-    first, second = environments.probes_of(before), environments.probes_of(after)
+    first, second = probes.probes_of(before), probes.probes_of(after)
     for name in {**old, **new}:
         if name not in old or name not in new:
             yield f"{name}: only in the {'earlier' if name in old else 'later'} run"
             continue
-        changes = environments.moved(_row_facts(before, old[name]), _row_facts(after, new[name]))
+        changes = probes.moved(_row_facts(before, old[name]), _row_facts(after, new[name]))
         if name in first and name in second:
-            changes = environments.differences(first[name], second[name]) + changes
+            changes = probes.differences(first[name], second[name]) + changes
         if changes:
             yield f"{name}: {listed(changes)}"
 
 
-def run_differences(before: Results, after: Results) -> list[str]:
-    found = environments.moved(_conditions(before), _conditions(after), ": ")
+def run_differences(before: Stored, after: Stored) -> list[str]:
+    found = probes.moved(_conditions(before), _conditions(after), ": ")
     found += _row_differences(before.run, after.run)
     if files := changed_files(before.run, after.run):
         found.append(f"the workload's files: {listed(files)}")
@@ -101,7 +101,7 @@ def changed_files(before: Run, after: Run) -> list[str]:
     return [name for name in names if before.hashes.get(name) != after.hashes.get(name)]
 
 
-def _obstacles(results: Results) -> dict[tuple[str, str], str | None]:
+def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:
     """By workload and row, why it has no time to compare, if it has none."""
     run, series = results.run, series_of(results)
     found = {}
@@ -116,7 +116,7 @@ def _obstacles(results: Results) -> dict[tuple[str, str], str | None]:
     return found
 
 
-def _not_compared(before: Results, after: Results) -> dict[tuple[str, str], str]:
+def _not_compared(before: Stored, after: Stored) -> dict[tuple[str, str], str]:
     """A row that broke is the first thing to know after an upgrade, so none goes unmentioned."""
     old, new = _obstacles(before), _obstacles(after)
     states = {key: [run.get(key, "absent") for run in (old, new)] for key in {**old, **new}}
@@ -127,7 +127,7 @@ def _not_compared(before: Results, after: Results) -> dict[tuple[str, str], str]
     }
 
 
-def compare_runs(before: Results, after: Results) -> Changes:
+def compare_runs(before: Stored, after: Stored) -> Changes:
     old, new = series_of(before), series_of(after)
     left_out = _not_compared(before, after)
     keys = [(w.name, row.name) for w in after.run.workloads for row in after.run.plan.rows]

@@ -4,11 +4,11 @@ from statistics import median
 
 from torchmatrix.analysis.diagnoses import BUSY_GPU, SHORT_STEP_S, Evidence, diagnose
 from torchmatrix.analysis.insight_records import Breakdown
-from torchmatrix.analysis.series import Series
 from torchmatrix.config.matrix import Workload
-from torchmatrix.host import Host
-from torchmatrix.plan import PlannedRow
-from torchmatrix.usage import GpuUsage, Usage
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.series import Series
+from torchmatrix.records.usage import GpuUsage, Usage
 
 SHORTEST_S = 0.05  # in less, first calls are all that a pilot shows
 

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from torchmatrix.analysis import environments, findings, gpu_use, operators, stats
+from torchmatrix.analysis import findings, gpu_use, operators, probes, stats
 from torchmatrix.analysis.numbers import Numbers
-from torchmatrix.analysis.series import Series
 from torchmatrix.analysis.speed import Judge, in_words
 from torchmatrix.analysis.summary import Finding, Result, Verdict, worst_first
+from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.requirements import name_of
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Failure, Probe, Run
-from torchmatrix.text import listed
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Probe, Run
+from torchmatrix.records.samples import Failure
+from torchmatrix.records.series import Series
 
 # Below this, one more warning or one lazy import decides the ratio.
 SHORTEST_GATED_S = 0.05
@@ -164,7 +165,7 @@ class Comparison:
             found += findings.new_warnings(self.baseline, series, gate.warnings == "fail")
         if row.params != self.baseline_row.params and not self.gated:
             return result.but(findings=found)  # they do different work on purpose
-        draws = environments.changed_draws(
+        draws = probes.changed_draws(
             self.probes.get(self.baseline_row.name), self.probes.get(row.name)
         )
         numbers = Numbers(gate, self.workload.metrics, draws)

@@ -2,7 +2,7 @@
 
 from torchmatrix.analysis.speed import in_words
 from torchmatrix.analysis.summary import Kind, Result, Verdict
-from torchmatrix.text import duration, listed
+from torchmatrix.basics.text import duration, listed
 
 _FAILS: dict[Kind, str] = {
     "crash": "crashes",

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchmatrix.analysis.insight_records import Breakdown, Diagnosis
-from torchmatrix.text import listed
-from torchmatrix.usage import GpuUsage
+from torchmatrix.basics.text import listed
+from torchmatrix.records.usage import GpuUsage
 
 MOST_OF_THE_TIME = 0.5
 IDLE_GPU = 0.5

@@ -3,10 +3,10 @@
 import re
 from statistics import median
 
-from torchmatrix.analysis.series import Series
 from torchmatrix.analysis.summary import Finding
-from torchmatrix.records import Failure, Notice
-from torchmatrix.text import one_line, size
+from torchmatrix.basics.text import one_line, size
+from torchmatrix.records.samples import Failure, Notice
+from torchmatrix.records.series import Series
 
 # Library code that is paged in on first use counts as memory too, and differs between builds.
 CPU_MEMORY_FLOOR = 50e6

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from torchmatrix.records import Sample
-from torchmatrix.usage import GpuUsage, Usage
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.usage import GpuUsage, Usage
 
 Doubt = Literal["unused", "unconfirmed"]
 

@@ -1,6 +1,6 @@
 """The part of summary.json that says where the time goes, and how others' figures compare."""
 
-from torchmatrix.model import Model
+from torchmatrix.basics.model import Model
 
 
 class Diagnosis(Model):

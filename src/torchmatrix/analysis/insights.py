@@ -2,9 +2,9 @@
 
 from torchmatrix.analysis import breakdown, learning, published, sweeps
 from torchmatrix.analysis.insight_records import Insights
-from torchmatrix.analysis.series import series_of
 from torchmatrix.analysis.summary import Finding, Result, worst_first
-from torchmatrix.store import Results
+from torchmatrix.records.series import series_of
+from torchmatrix.records.store import Stored
 
 
 def _with_finding(result: Result, finding: Finding | None) -> Result:
@@ -14,7 +14,7 @@ def _with_finding(result: Result, finding: Finding | None) -> Result:
     return result.but(findings=findings, gate="fail" if finding.fails else result.gate)
 
 
-def with_insights(stored: Results, results: list[Result]) -> tuple[list[Result], Insights]:
+def with_insights(stored: Stored, results: list[Result]) -> tuple[list[Result], Insights]:
     run, series = stored.run, series_of(stored)
     workloads = {workload.name: workload for workload in run.workloads}
     rows = {row.name: row for row in run.plan.rows}

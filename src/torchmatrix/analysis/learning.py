@@ -4,9 +4,9 @@ import math
 from statistics import fmean
 
 from torchmatrix.analysis import stats
-from torchmatrix.analysis.series import Series
 from torchmatrix.analysis.summary import Finding
 from torchmatrix.config.matrix import Workload
+from torchmatrix.records.series import Series
 
 LEAST_POINTS = 8
 FLAT = 0.02

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from statistics import median
 
-from torchmatrix.analysis.series import Series
 from torchmatrix.analysis.stats import Estimate
 from torchmatrix.analysis.summary import Finding
-from torchmatrix.config.schema import Gate
-from torchmatrix.records import Sample
-from torchmatrix.text import listed
+from torchmatrix.basics.text import listed
+from torchmatrix.config.settings import Gate
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.series import Series
 
 # Far stricter than for speed: a script prints many numbers, and must never fail against itself.
 ALPHA = 0.001

@@ -1,7 +1,7 @@
 """Which operators account for the difference between two profiled runs."""
 
 from torchmatrix.analysis.summary import Explanation, OperatorGap
-from torchmatrix.records import Profile, Sample
+from torchmatrix.records.samples import Profile, Sample
 
 OUTSIDE = "(outside any operator)"
 MOST_OPERATORS = 50

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from torchmatrix.analysis.insight_records import PublishedRatio
 from torchmatrix.analysis.summary import Result
-from torchmatrix.config.published import Published
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Run
+from torchmatrix.config.settings import Published
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Run
 
 
 def _obstacle(row: PlannedRow | None, against: PlannedRow | None, baseline: str) -> str:

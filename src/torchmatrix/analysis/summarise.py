@@ -2,38 +2,39 @@
 
 from collections.abc import Iterator
 
-from torchmatrix.analysis import conclusion, environments, findings, gpu_use
+from torchmatrix.analysis import conclusion, findings, gpu_use, probes
 from torchmatrix.analysis.compare import Comparison, describe
 from torchmatrix.analysis.insights import with_insights
-from torchmatrix.analysis.series import series_of
 from torchmatrix.analysis.speed import Judge
 from torchmatrix.analysis.summary import Result, Summary, Verdict
-from torchmatrix.errors import Exit
-from torchmatrix.plan import NO_GPU, NOT_RUN_EARLIER
-from torchmatrix.records import Run
-from torchmatrix.store import Results
-from torchmatrix.text import listed
+from torchmatrix.basics.errors import Exit
+from torchmatrix.basics.text import listed
+from torchmatrix.plan.rows import NO_GPU, NOT_RUN_EARLIER
+from torchmatrix.records.run import Run
+from torchmatrix.records.series import series_of
+from torchmatrix.records.store import Stored
 
 LEAST_AUTO_ROUNDS = 5
 LEAST_AUTO_ROUNDS_WITH_PARTS = 12
 _EXCUSES = (NO_GPU, NOT_RUN_EARLIER)
 
 
-def _results(stored: Results) -> list[Result]:
+def _results(stored: Stored) -> list[Result]:
     run, series = stored.run, series_of(stored)
     baseline_row = next(row for row in run.plan.rows if row.name == run.plan.baseline)
     pilots = [series[workload.name, baseline_row.name].pilot for workload in run.workloads]
     timings = sum(1 + len(pilot.parts if pilot else {}) for pilot in pilots)
     comparisons = max(1, timings * (len(run.plan.runnable) - 1))
     judge = Judge(run.settings.margin, comparisons, run.sequential)
-    probes = environments.probes_of(run)
     results = []
     for workload in run.workloads:
         baseline = series[workload.name, baseline_row.name]
         first = describe(workload, baseline_row, baseline, run)
         if run.request.command != "run" and run.settings.gate.warnings != "ignore":
             first = first.but(findings=findings.deprecations(baseline))
-        comparison = Comparison(run, judge, workload, baseline, first, baseline_row, probes)
+        comparison = Comparison(
+            run, judge, workload, baseline, first, baseline_row, probes.probes_of(run)
+        )
         results += [
             first if row is baseline_row else comparison.of(row, series[workload.name, row.name])
             for row in run.plan.rows
@@ -61,7 +62,7 @@ def _status(run: Run, verdict: Verdict | None, results: list[Result]) -> Exit:
     return Exit.INCONCLUSIVE if verdict == "inconclusive" else Exit.OK
 
 
-def _doubts_of_gpu_use(stored: Results) -> Iterator[str]:
+def _doubts_of_gpu_use(stored: Stored) -> Iterator[str]:
     devices = {row.name: row.device for row in stored.run.plan.rows}
     rows: dict[gpu_use.Doubt, dict[str, None]] = {}
     for pilot in stored.pilots:
@@ -72,7 +73,7 @@ def _doubts_of_gpu_use(stored: Results) -> Iterator[str]:
         yield f"{gpu_use.IN_WORDS[doubt]}, in {listed(names, 4)}"
 
 
-def _not_tested(stored: Results, results: list[Result]) -> list[str]:
+def _not_tested(stored: Stored, results: list[Result]) -> list[str]:
     run = stored.run
     found = [*_doubts_of_gpu_use(stored)]
     if all(row.device == "cpu" for row in run.plan.runnable):
@@ -88,9 +89,9 @@ def _not_tested(stored: Results, results: list[Result]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _notes(stored: Results) -> list[str]:
+def _notes(stored: Stored) -> list[str]:
     run = stored.run
-    notes = [*run.plan.notes, *environments.notes(run)]
+    notes = [*run.plan.notes, *probes.notes(run)]
     reasons: dict[str, list[str]] = {}
     for workload, reason in run.schedules.items():
         reasons.setdefault(reason, []).append(workload)
@@ -114,7 +115,7 @@ def _notes(stored: Results) -> list[str]:
     return notes
 
 
-def _method(stored: Results) -> str:
+def _method(stored: Stored) -> str:
     run = stored.run
     schedules = sorted({"in turns" if s.schedule == "turns" else "whole" for s in stored.samples})
     engines = {record.engine for record in run.environments.values()} - {"venv"}
@@ -130,7 +131,7 @@ def _method(stored: Results) -> str:
     )
 
 
-def summarise(stored: Results) -> Summary:
+def summarise(stored: Stored) -> Summary:
     run = stored.run
     results, insights = with_insights(stored, _results(stored))
     baselines = [result for result in results if result.environment == run.plan.baseline]
@@ -149,11 +150,11 @@ def summarise(stored: Results) -> Summary:
         quick=run.settings.quick,
         insights=insights,
         results=results,
-        environments=environments.summaries(stored),
+        environments=probes.summaries(stored),
         not_tested=_not_tested(stored, results),
         notes=_notes(stored),
         reproduce=run.reproduce,
-        status=_status(run, verdict, results),
+        exit_status=_status(run, verdict, results),
     )
 
 

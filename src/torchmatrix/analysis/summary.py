@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-from pydantic import Field
-
 from torchmatrix.analysis.insight_records import Insights
-from torchmatrix.errors import Exit
-from torchmatrix.model import Model
-from torchmatrix.records import FORMAT, Status
+from torchmatrix.basics.errors import Exit
+from torchmatrix.basics.model import Model
+from torchmatrix.records.run import FORMAT
+from torchmatrix.records.samples import Status
 
 Speed = Literal["same", "slower", "faster", "unclear"]
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -122,7 +121,7 @@ class Summary(Model):
     not_tested: list[str]
     notes: list[str]
     reproduce: str
-    status: Exit = Field(serialization_alias="exit_status")
+    exit_status: Exit
 
     @property
     def did_not_run(self) -> list[Result]:

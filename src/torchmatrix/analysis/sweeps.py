@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from torchmatrix.analysis.insight_records import Sweep
 from torchmatrix.analysis.summary import Result
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
-from torchmatrix.model import content_key
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Run
-from torchmatrix.text import listed
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Run
 
 
 class Point(NamedTuple):

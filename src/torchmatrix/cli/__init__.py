@@ -3,10 +3,10 @@
 import sys
 import traceback
 
-from torchmatrix import progress
-from torchmatrix.advice import with_advice
+from torchmatrix.basics import progress
+from torchmatrix.basics.errors import Exit, TorchmatrixError
 from torchmatrix.cli.interrupts import Interrupts
-from torchmatrix.errors import Exit, TorchmatrixError
+from torchmatrix.facts.advice import with_advice
 
 
 def main() -> None:

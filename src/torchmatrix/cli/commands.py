@@ -55,11 +55,11 @@ def run(
     yes: Yes = False,
 ) -> None:
     """Time the workloads in every row, and compare each row with the baseline."""
-    from torchmatrix.cli import measuring
+    from torchmatrix.cli import sampling
 
     if earlier:
-        raise Exit(measuring.replay(earlier, matrix, overrides, output, yes))
-    raise Exit(measuring.measure("run", UpgradeOptions(), matrix, overrides, output))
+        raise Exit(sampling.replay(earlier, matrix, overrides, output, yes))
+    raise Exit(sampling.measure("run", UpgradeOptions(), matrix, overrides, output))
 
 
 @app.command()
@@ -71,9 +71,9 @@ def check(
 
     Exits with 0 for a pass, 1 for a failure, 3 if inconclusive, and 4 if a row could not run.
     """
-    from torchmatrix.cli import measuring
+    from torchmatrix.cli import sampling
 
-    raise Exit(measuring.measure("check", upgrade, matrix, overrides, output))
+    raise Exit(sampling.measure("check", upgrade, matrix, overrides, output))
 
 
 @app.command()
@@ -82,9 +82,9 @@ def explain(
     upgrade: UpgradeOptions, matrix: MatrixOptions, overrides: Overrides, output: OutputOptions
 ) -> None:
     """Check, then profile each row to find the operators behind a change in speed."""
-    from torchmatrix.cli import measuring
+    from torchmatrix.cli import sampling
 
-    raise Exit(measuring.measure("explain", upgrade, matrix, overrides, output))
+    raise Exit(sampling.measure("explain", upgrade, matrix, overrides, output))
 
 
 @app.command()
@@ -98,9 +98,9 @@ def bisect(
     out: Annotated[Path | None, Option(help="A folder for the steps' runs.")] = None,
 ) -> None:
     """Find the first release between --from and --to that shows a finding."""
-    from torchmatrix.cli import measuring
+    from torchmatrix.cli import sampling
 
-    raise Exit(measuring.bisect(upgrade, overrides, kind, out))
+    raise Exit(sampling.bisect(upgrade, overrides, kind, out))
 
 
 @app.command()

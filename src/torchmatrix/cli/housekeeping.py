@@ -4,19 +4,19 @@ import contextlib
 import json
 from pathlib import Path
 
-from torchmatrix import locking, paths, progress
 from torchmatrix.analysis.across import compare_runs
 from torchmatrix.analysis.summarise import summarise
+from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
+from torchmatrix.basics.text import size
 from torchmatrix.cli.options import MatrixOptions, Overrides, UpgradeOptions
 from torchmatrix.cli.requests import request_for
 from torchmatrix.cli.terminal import agrees, show
 from torchmatrix.config.schema import MatrixSpec
-from torchmatrix.errors import Exit, TorchmatrixError, UsageError
+from torchmatrix.records.store import RunFolder
 from torchmatrix.report import formats, other_blocks
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import Item, Paragraph, Table
-from torchmatrix.store import RunFolder
-from torchmatrix.text import size
 from torchmatrix.workflow import doctor
 from torchmatrix.workflow.prepare import prepare_rows
 from torchmatrix.workflow.run import cache_in_use

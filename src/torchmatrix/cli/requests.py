@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.cli.options import MatrixOptions, Overrides, UpgradeOptions
 from torchmatrix.config.builtins import BUILTINS
-from torchmatrix.errors import UsageError
-from torchmatrix.plan import Choices
-from torchmatrix.records import Request
+from torchmatrix.plan.rows import Choices
+from torchmatrix.records.run import Request
 
 DEFAULT_FILE = Path("matrix.yaml")
 _OUTPUT_OPTIONS = ("--out", "--junit", "--markdown", "--format")

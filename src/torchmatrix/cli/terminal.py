@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterable
 
+from torchmatrix.basics.text import redact_urls
 from torchmatrix.report.layout import Block, render
-from torchmatrix.text import redact_urls
 
 
 def show(blocks: Iterable[Block], markdown: bool = False) -> None:

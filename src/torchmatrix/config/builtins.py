@@ -8,7 +8,7 @@ from pydantic import Field
 
 from torchmatrix.config.section import Count, Section
 from torchmatrix.config.values import Word
-from torchmatrix.host import Gpu
+from torchmatrix.facts.host import Gpu
 
 
 class Training(Section):

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from torchmatrix import paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import suggestion
 from torchmatrix.config import reader
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.published import check_names
 from torchmatrix.config.rows import fallback_of, rows_of
-from torchmatrix.config.schema import MatrixSpec, RowSpec, Settings
+from torchmatrix.config.schema import MatrixSpec, RowSpec
 from torchmatrix.config.section import validate
 from torchmatrix.config.workloads import workloads_of
-from torchmatrix.errors import UsageError
-from torchmatrix.text import suggestion
 
 COMMAND_LINE = "command line"
 
@@ -56,6 +56,6 @@ def load(file: Path | None, root: Path, overrides: dict[str, Any] | None = None)
         fallback=fallback_of(spec, document, root),
         workloads=workloads,
         baseline=spec.baseline or names[0],
-        settings=Settings(**{key: getattr(spec, key) for key in Settings.model_fields}),
+        settings=spec.settings(),
         notes=list(dict.fromkeys(notes)),
     )

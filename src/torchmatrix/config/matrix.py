@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from torchmatrix.basics.model import Model
 from torchmatrix.config.builtins import BUILTINS
-from torchmatrix.config.schema import Settings
-from torchmatrix.model import Model
+from torchmatrix.config.settings import Settings
 
 
 class Row(Model):

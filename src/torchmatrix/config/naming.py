@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
-from torchmatrix import catalog
+from torchmatrix.basics.text import SECRET_NAME, redact_urls, slug
 from torchmatrix.config.matrix import Row
-from torchmatrix.text import SECRET_NAME, redact_urls, slug
+from torchmatrix.facts import catalog
 
 
 def params_label(params: dict[str, Any]) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from torchmatrix.errors import UsageError
-from torchmatrix.text import UNREADABLE, decode
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import UNREADABLE, decode
 
 MOST_BYTES = 1_000_000
 MOST_VALUES = 20_000

@@ -9,9 +9,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import UNREADABLE
 from torchmatrix.config.reader import NOT_UTF8, read_text
-from torchmatrix.errors import UsageError
-from torchmatrix.text import UNREADABLE
 
 MOST_FILES = 50
 SHORT_OPTIONS = {

@@ -9,14 +9,14 @@ from typing import Any
 
 from packaging.version import Version
 
-from torchmatrix import catalog
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import listed
 from torchmatrix.config import requirements
 from torchmatrix.config.matrix import Row
 from torchmatrix.config.naming import named
 from torchmatrix.config.reader import Document
 from torchmatrix.config.schema import MatrixSpec, RowSpec
-from torchmatrix.errors import UsageError
-from torchmatrix.text import listed
+from torchmatrix.facts import catalog
 
 MOST_ROWS = 256
 AXES = ("torch", "cuda", "wheel", "python", "device", "threads")

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from torchmatrix.config import values as v
-from torchmatrix.config.published import Published
-from torchmatrix.config.section import Count, Section, Tolerance
-from torchmatrix.config.slurm import Slurm
+from torchmatrix.config.published import PublishedSpec
+from torchmatrix.config.section import Count, Section
+from torchmatrix.config.settings import Settings, Tolerance
+from torchmatrix.config.slurm import SlurmSpec
 
 
 class RowSpec(Section):
@@ -61,14 +62,14 @@ def _named_workload(value: Any) -> Any:
     return {"script" if value.endswith(".py") else "builtin": value}
 
 
-class Gate(Section):
+class GateSpec(Section):
     memory: v.Share = 0.1
     rtol: Tolerance = 1e-3
     atol: Tolerance = 1e-8
     warnings: v.Word[Literal["report", "fail", "ignore"]] = "report"
 
 
-class Settings(Section):
+class SettingsSpec(Section):
     repeats: v.Repeats | None = None
     """Rounds. By default 10 for `run`, and auto for `check`."""
     max_time: v.Seconds = 300
@@ -78,7 +79,7 @@ class Settings(Section):
     schedule: v.Word[Literal["auto", "turns", "whole"]] = "auto"
     margin: Annotated[v.Share, Field(gt=0, lt=1)] = 0.05
     """The largest difference in speed that counts as the same."""
-    gate: Gate = Gate()
+    gate: GateSpec = GateSpec()
     timeout: v.Seconds = 3600
     """For one sample."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
@@ -86,13 +87,16 @@ class Settings(Section):
     """A folder that holds MNIST."""
     quick: bool = False
     """Shorten the built-in workloads and the rounds, for a first look."""
-    published: v.Many[Published] = []
+    published: v.Many[PublishedSpec] = []
     """An author's figures, to show beside this run's."""
-    slurm: Slurm | None = None
+    slurm: SlurmSpec | None = None
     """Take the rounds in Slurm jobs."""
 
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.model_dump(include=set(Settings.model_fields)))
 
-class MatrixSpec(Settings):
+
+class MatrixSpec(SettingsSpec):
     environments: Annotated[v.Many[RowSpec], Field(min_length=1)]
     fallback: v.Many[RowSpec] = []
     """Rows that step in where the GPU can run fewer than two of `environments`."""

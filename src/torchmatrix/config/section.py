@@ -5,13 +5,12 @@ from typing import Annotated, Any, TypeVar
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.model import Model
+from torchmatrix.basics.text import suggestion
 from torchmatrix.config.reader import Document, Place, normal_key
-from torchmatrix.errors import UsageError
-from torchmatrix.model import Model
-from torchmatrix.text import suggestion
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
-Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Section(Model):

@@ -1,6 +1,5 @@
 """`slurm`: how the jobs are submitted."""
 
-import platform
 import re
 from typing import Annotated, Any
 
@@ -8,12 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from torchmatrix.config import values as v
 from torchmatrix.config.section import Section
-from torchmatrix.host import Gpu, Host
 
 _OWN_KEYS = {"partition": "partition", "time": "time", "cpus-per-task": "cpus", "mem": "memory"}
 # A job is one process on one node, which is found again by its name and its log.
 _FIXED = {"array", "clusters", "error", "job-name", "nodes", "ntasks", "output", "requeue", "wait"}
-_GPU_OPTIONS = {"gpus", "gpus-per-node", "gpus-per-task"}
 
 
 def _clock_time(value: Any) -> Any:
@@ -52,7 +49,7 @@ def _option(text: str) -> str:
     return name
 
 
-class Slurm(Section):
+class SlurmSpec(Section):
     partition: v.Text | None = None
     gpus: Annotated[v.Text, BeforeValidator(str), AfterValidator(_gpus)] = "1"
     """For each job, such as 1 or a100:1. With 0, the rows run on the CPU."""
@@ -66,24 +63,3 @@ class Slurm(Section):
     """How many jobs share the rounds."""
     options: dict[Annotated[str, AfterValidator(_option)], v.Text | None] = {}
     """Further sbatch options, by their long names. One with no value is a flag."""
-
-    def node(self) -> Host:
-        """What a job is promised. The login node's own hardware says nothing about that."""
-        kind, _, count = self.gpus.rpartition(":")
-        return Host(
-            arch=platform.machine(),
-            cpu="a Slurm node",
-            cores=self.cpus,
-            gpus=[Gpu(uuid="", name=kind or "a GPU")] * int(count),
-        )
-
-    def sbatch_options(self, on_gpu: bool) -> dict[str, str | bool]:
-        options: dict[str, str | bool] = {
-            name: v.TRUTH.get((value or "true").lower(), value or "")
-            for name, value in self.options.items()
-        }
-        own = {"partition": self.partition, "cpus-per-task": str(self.cpus), "mem": self.memory}
-        gres = str(options.get("gres", ""))
-        if on_gpu and not _GPU_OPTIONS & options.keys() and "gpu" not in gres:
-            own["gres"] = f"gpu:{self.gpus},{gres}".rstrip(",")
-        return {name: value for name, value in {**options, **own}.items() if value}

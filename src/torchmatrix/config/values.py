@@ -10,9 +10,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
-from torchmatrix import catalog
+from torchmatrix.basics.text import printable
 from torchmatrix.config.reader import Unquoted
-from torchmatrix.text import printable
+from torchmatrix.facts import catalog
 
 T = TypeVar("T")
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

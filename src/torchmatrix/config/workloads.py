@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import slug, suggestion
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.matrix import Row, Workload
 from torchmatrix.config.naming import numbered, params_label
@@ -11,8 +13,6 @@ from torchmatrix.config.reader import Document
 from torchmatrix.config.rows import MOST_ROWS, product
 from torchmatrix.config.schema import MatrixSpec, WorkloadSpec
 from torchmatrix.config.section import validate
-from torchmatrix.errors import UsageError
-from torchmatrix.text import slug, suggestion
 
 KINDS = ("builtin", "steps", "script", "command")
 

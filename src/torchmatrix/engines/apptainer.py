@@ -8,13 +8,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.text import one_line
 from torchmatrix.engines import apptainer_images, containers
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.process import ProcessPipe
-from torchmatrix.errors import RowError, TorchmatrixError
-from torchmatrix.plan import PlannedRow
-from torchmatrix.text import one_line
+from torchmatrix.plan.rows import PlannedRow
 
 
 def _mount(source: Path, target: str, *options: str) -> str:

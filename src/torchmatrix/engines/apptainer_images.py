@@ -9,13 +9,13 @@ from pathlib import Path
 
 from docker.utils import parse_repository_tag
 
-from torchmatrix import locking, paths, progress
+from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import one_line
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, connect
 from torchmatrix.engines.docker_images import Images
-from torchmatrix.errors import RowError, TorchmatrixError
 from torchmatrix.install.tools import run
-from torchmatrix.model import content_key
-from torchmatrix.text import one_line
 
 # These would add variables or folders to a container, whatever its command line says.
 _INJECTING = re.compile(r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH|MOUNT|ENV|ENV_FILE))")

@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from torchmatrix.progress import Update
+from torchmatrix.basics.progress import Update
 
 Members = dict[str, Path]
 BLOCK_BYTES = 1 << 16  # malloc gives larger ones back to the kernel, and each page then faults anew

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from torchmatrix.host import Gpu
-from torchmatrix.model import Model
-from torchmatrix.plan import PlannedRow
+from torchmatrix.basics.model import Model
+from torchmatrix.facts.host import Gpu
+from torchmatrix.plan.rows import PlannedRow
 
 
 class Pins(Model):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix import host as hosts
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.matrix import Matrix, Row
-from torchmatrix.config.schema import Settings
+from torchmatrix.config.settings import Settings
 from torchmatrix.engines.base import Engine
 from torchmatrix.engines.venv import VenvEngine
-from torchmatrix.errors import UsageError
-from torchmatrix.host import Host
-from torchmatrix.plan import Choices, Plan, make_plan
+from torchmatrix.facts import host as hosts
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import Choices, Plan, make_plan
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix import catalog, paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import content_key
 from torchmatrix.engines.base import Environment, Pins, Pipe
-from torchmatrix.errors import RowError
+from torchmatrix.facts import catalog
 from torchmatrix.install.environments import Installed, install
 from torchmatrix.install.locks import Target
 from torchmatrix.install.uv import download_python, find_python
-from torchmatrix.model import content_key
-from torchmatrix.plan import PlannedRow
+from torchmatrix.plan.rows import PlannedRow
 
 PREFIX = "/opt/torchmatrix"
 INPUTS = "/torchmatrix"

@@ -13,15 +13,15 @@ import psutil
 from docker.errors import APIError
 from docker.types import DeviceRequest, LogConfig, Mount
 
-from torchmatrix import progress
+from torchmatrix.basics import progress
+from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.text import size
 from torchmatrix.engines import archive, containers, docker_gpu
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of, connect
 from torchmatrix.engines.docker_images import LABEL, Images, is_out_of_reach
-from torchmatrix.errors import RowError, TorchmatrixError
-from torchmatrix.host import Gpu
-from torchmatrix.plan import PlannedRow
-from torchmatrix.text import size
+from torchmatrix.facts.host import Gpu
+from torchmatrix.plan.rows import PlannedRow
 
 OWNER_LABEL = f"{LABEL}.owner"
 

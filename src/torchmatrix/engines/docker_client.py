@@ -18,10 +18,10 @@ from packaging.version import Version
 from paramiko import SSHException
 from urllib3.exceptions import HTTPError
 
-from torchmatrix.advice import with_advice
-from torchmatrix.errors import RowError, TorchmatrixError
-from torchmatrix.host import Gpu
-from torchmatrix.text import one_line
+from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.text import one_line
+from torchmatrix.facts.advice import with_advice
+from torchmatrix.facts.host import Gpu
 
 ENGINE_ERRORS = (DockerException, StoreError, SSHException, HTTPError, OSError)
 ALL_GPUS = Gpu(uuid="all", name="a GPU")

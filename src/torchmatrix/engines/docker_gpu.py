@@ -7,11 +7,11 @@ from pathlib import Path
 
 from docker.types import DeviceRequest
 
-from torchmatrix.advice import regenerate_cdi, with_advice
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.text import one_line
 from torchmatrix.engines.docker_client import ALL_GPUS, Daemon
-from torchmatrix.errors import RowError
-from torchmatrix.host import Gpu
-from torchmatrix.text import one_line
+from torchmatrix.facts.advice import regenerate_cdi, with_advice
+from torchmatrix.facts.host import Gpu
 
 COMPAT = "/usr/local/cuda/compat"
 # Some distributions package nvidia-smi apart from the driver. The device file has to do there.

@@ -13,15 +13,15 @@ from docker.credentials.errors import StoreError
 from docker.errors import DockerException, NotFound
 from docker.utils import parse_repository_tag
 
-from torchmatrix import paths, progress
+from torchmatrix.basics import paths, progress
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import one_line, printable, size
 from torchmatrix.engines import archive
 from torchmatrix.engines.containers import Fitted
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of
-from torchmatrix.errors import RowError
 from torchmatrix.install.indexes import network_variables
-from torchmatrix.model import content_key
-from torchmatrix.plan import DEFAULT_PYTHON
-from torchmatrix.text import one_line, printable, size
+from torchmatrix.plan.rows import DEFAULT_PYTHON
 
 LABEL = "org.torchmatrix"
 REPOSITORY = "torchmatrix"

@@ -7,7 +7,7 @@ import subprocess
 
 import psutil
 
-from torchmatrix.errors import RowError
+from torchmatrix.basics.errors import RowError
 
 OWNER_VARIABLE = "TORCHMATRIX_SAMPLE"
 

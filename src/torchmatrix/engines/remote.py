@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from torchmatrix.advice import with_advice
+from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.text import one_line
 from torchmatrix.config.matrix import Row
 from torchmatrix.engines.docker import DockerEngine
 from torchmatrix.engines.docker_client import ALL_GPUS
-from torchmatrix.errors import RowError, TorchmatrixError
-from torchmatrix.host import Gpu, Host
-from torchmatrix.text import one_line
+from torchmatrix.facts.advice import with_advice
+from torchmatrix.facts.host import Gpu, Host
 
 _MACHINE = """
 echo "arch=$(uname -m)"; grep -m1 'model name' /proc/cpuinfo; grep Cpus_allowed: /proc/self/status

@@ -4,15 +4,15 @@ import os
 import shutil
 from pathlib import Path
 
-from torchmatrix import paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import content_key
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.process import ProcessPipe
-from torchmatrix.errors import RowError
 from torchmatrix.install.environments import install
 from torchmatrix.install.locks import Target
 from torchmatrix.install.uv import find_python
-from torchmatrix.model import content_key
-from torchmatrix.plan import PlannedRow
+from torchmatrix.plan.rows import PlannedRow
 
 _COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 

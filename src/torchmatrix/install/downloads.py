@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from torchmatrix import catalog, paths
+from torchmatrix.basics import paths
+from torchmatrix.facts import catalog
 from torchmatrix.install import indexes
-from torchmatrix.plan import DEFAULT_INDEX, PlannedRow
+from torchmatrix.plan.rows import DEFAULT_INDEX, PlannedRow
 
 # Installed sizes, with bytecode. Builds for one CUDA version share NVIDIA's libraries.
 CPU_BUILD_BYTES = 1e9

@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from torchmatrix import locking, paths, progress
+from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import size
 from torchmatrix.config.requirements import comes_with_torch, name_of
-from torchmatrix.errors import RowError
 from torchmatrix.install import indexes, locks
 from torchmatrix.install.downloads import CPU_BUILD_BYTES, CUDA_BUILD_BYTES
 from torchmatrix.install.tools import run
 from torchmatrix.install.uv import uv
-from torchmatrix.model import content_key
-from torchmatrix.plan import PlannedRow
-from torchmatrix.text import size
+from torchmatrix.plan.rows import PlannedRow
 
 MOST_HELD = 100  # each is an open file
 _NEVER_IMPORTED = r"/tests/|/torch/testing/_internal/"

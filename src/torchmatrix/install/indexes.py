@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from torchmatrix.basics.text import HIDDEN
 from torchmatrix.config.matrix import Row
-from torchmatrix.text import HIDDEN
 
 if sys.version_info >= (3, 11):
     import tomllib

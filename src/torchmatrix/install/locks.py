@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from torchmatrix import catalog, paths, project
+from torchmatrix.basics import paths, project
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import redact_urls
 from torchmatrix.config.requirements import INDEX_OPTIONS, name_of
-from torchmatrix.errors import RowError
+from torchmatrix.facts import catalog
 from torchmatrix.install import indexes
 from torchmatrix.install.uv import uv
-from torchmatrix.model import content_key
-from torchmatrix.plan import DEFAULT_INDEX, PlannedRow
-from torchmatrix.text import redact_urls
+from torchmatrix.plan.rows import DEFAULT_INDEX, PlannedRow
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from torchmatrix import locking, paths, progress, project
-from torchmatrix.errors import TorchmatrixError, UsageError
+from torchmatrix.basics import locking, paths, progress, project
+from torchmatrix.basics.errors import TorchmatrixError, UsageError
+from torchmatrix.basics.text import one_line, redact, size
 from torchmatrix.install import indexes
-from torchmatrix.text import one_line, redact, size
 
 SHA256 = {
     "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",

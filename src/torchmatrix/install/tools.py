@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Callable, Mapping
 
-from torchmatrix import paths
+from torchmatrix.basics import paths
 
 # Runs its arguments, and kills their whole process group at the end of its input. That comes when
 # the runner is done with them or dies, even of SIGKILL.

@@ -10,13 +10,13 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from torchmatrix import paths
-from torchmatrix.catalog import matches
-from torchmatrix.errors import RowError
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.progress import Update
+from torchmatrix.basics.text import one_line
+from torchmatrix.facts.catalog import matches
 from torchmatrix.install.indexes import network_variables
 from torchmatrix.install.tools import run
-from torchmatrix.progress import Update
-from torchmatrix.text import one_line
 
 _UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 

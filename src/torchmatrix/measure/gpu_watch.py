@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from torchmatrix.host import ask_nvml
-from torchmatrix.usage import GpuUsage
+from torchmatrix.facts.host import ask_nvml
+from torchmatrix.records.usage import GpuUsage
 
 PERIOD_S = 0.1
 # NVML's utilisation is a mean over up to one second, so earlier readings still show the start-up.

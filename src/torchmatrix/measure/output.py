@@ -2,8 +2,8 @@
 
 import re
 
-from torchmatrix.records import Notice
-from torchmatrix.text import one_line
+from torchmatrix.basics.text import one_line
+from torchmatrix.records.samples import Notice
 
 MOST_NUMBERS = 200
 MOST_WARNINGS = 50

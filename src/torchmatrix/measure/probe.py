@@ -5,13 +5,14 @@ import os
 import psutil
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix import catalog, paths, project
+from torchmatrix.basics import paths, project
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import content_key
 from torchmatrix.config.rows import wheel_for
-from torchmatrix.errors import RowError
+from torchmatrix.facts import catalog
 from torchmatrix.measure.sampler import Contender, Entry, Inputs, failure_of, log_of, run_together
-from torchmatrix.model import content_key
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Probe
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Probe
 
 PROBE_TIMEOUT_S = 300
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from torchmatrix.config.matrix import Workload
-from torchmatrix.config.schema import Settings
+from torchmatrix.config.settings import Settings
 from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.gpu_watch import GpuWatch
 from torchmatrix.measure.sampler import (
@@ -20,8 +20,8 @@ from torchmatrix.measure.sampler import (
     sample_of,
 )
 from torchmatrix.measure.schedule import Schedule, turn_lengths
-from torchmatrix.records import Sample
-from torchmatrix.usage import Usage
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.usage import Usage
 
 
 @dataclass(frozen=True)

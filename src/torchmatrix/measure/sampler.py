@@ -9,19 +9,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchmatrix import paths
-from torchmatrix.advice import with_advice
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.model import Model
+from torchmatrix.basics.text import HIDDEN, duration, printable, redact
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.matrix import Workload
 from torchmatrix.engines.base import Engine, Environment, Launch
-from torchmatrix.errors import RowError
-from torchmatrix.host import Gpu
+from torchmatrix.facts.advice import with_advice
+from torchmatrix.facts.host import Gpu
 from torchmatrix.measure import output
 from torchmatrix.measure.worker import Worker
-from torchmatrix.model import Model
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Failure, Notice, Sample
-from torchmatrix.text import HIDDEN, duration, printable, redact
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.samples import Failure, Notice, Sample
 
 Answer = dict[str, Any]
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

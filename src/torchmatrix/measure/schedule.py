@@ -3,11 +3,11 @@
 import re
 import statistics
 
-from torchmatrix.host import Host
-from torchmatrix.model import Model
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Sample
-from torchmatrix.usage import Usage
+from torchmatrix.basics.model import Model
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.usage import Usage
 
 # Shorter turns cancel more noise, but each begins with cold caches, which costs 1 to 2 ms.
 SHORTEST_TURN_S = 0.02

@@ -4,9 +4,9 @@ import json
 import time
 from typing import Any
 
-from torchmatrix.advice import with_advice
+from torchmatrix.basics.errors import TorchmatrixError
 from torchmatrix.engines.base import Pipe
-from torchmatrix.errors import TorchmatrixError
+from torchmatrix.facts.advice import with_advice
 
 MARK = b"\x1etorchmatrix "
 GRACE_S = 60

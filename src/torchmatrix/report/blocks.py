@@ -5,10 +5,10 @@ from pathlib import Path
 
 from torchmatrix.analysis.operators import OUTSIDE
 from torchmatrix.analysis.summary import Explanation, Finding, Result, Summary
+from torchmatrix.basics.text import listed, one_line
 from torchmatrix.report.figures import figure, interval
 from torchmatrix.report.insight_blocks import of_insights
 from torchmatrix.report.layout import Block, Command, Heading, Item, Paragraph, Table
-from torchmatrix.text import listed, one_line
 
 MOST_FINDINGS_OF_A_KIND = 12
 MOST_OPERATORS = 10

@@ -9,8 +9,8 @@ import math
 from dataclasses import dataclass
 
 from torchmatrix.analysis.insight_records import Breakdown
-from torchmatrix.analysis.series import Series
 from torchmatrix.analysis.summary import Ratio
+from torchmatrix.records.series import Series
 from torchmatrix.report.axes import Axis, drawable
 
 # An interval may widen the axis by this factor. A wider one would squeeze the rest into a dot.

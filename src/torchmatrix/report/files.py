@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from torchmatrix.analysis.summary import Summary
+from torchmatrix.records.store import RunFolder, Stored
 from torchmatrix.report import blocks, formats, page
 from torchmatrix.report.layout import render
-from torchmatrix.store import Results, RunFolder
 
 FILES = {
     "json": "summary.json",
@@ -16,7 +16,7 @@ FILES = {
 }
 
 
-def in_format(name: str, summary: Summary, results: Results, folder: Path = Path()) -> str:
+def in_format(name: str, summary: Summary, results: Stored, folder: Path = Path()) -> str:
     if name in ("table", "markdown"):
         return render(blocks.of_summary(summary, folder), markdown=name == "markdown")
     if name == "html":
@@ -26,6 +26,6 @@ def in_format(name: str, summary: Summary, results: Results, folder: Path = Path
     )
 
 
-def write_all(folder: RunFolder, summary: Summary, results: Results) -> None:
+def write_all(folder: RunFolder, summary: Summary, results: Stored) -> None:
     for name, file in FILES.items():
         folder.write(file, in_format(name, summary, results))

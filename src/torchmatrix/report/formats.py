@@ -8,9 +8,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from torchmatrix.analysis.summary import Result, Summary
-from torchmatrix.model import Model
+from torchmatrix.basics.model import Model
+from torchmatrix.basics.text import one_line, printable
 from torchmatrix.report.blocks import QUICK
-from torchmatrix.text import one_line, printable
 
 CSV_COLUMNS = (
     *("workload", "environment", "status", "n", "mean_s", "variance_s2", "stdev_s", "median_s"),
@@ -19,7 +19,7 @@ CSV_COLUMNS = (
 
 
 def as_json(model: Model) -> str:
-    return json.dumps(json.loads(model.model_dump_json(by_alias=True)), indent=2) + "\n"
+    return json.dumps(json.loads(model.model_dump_json()), indent=2) + "\n"
 
 
 def _cell(value: Any) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from torchmatrix.analysis.insight_records import Breakdown, PublishedRatio
 from torchmatrix.analysis.summary import Ratio, Summary
+from torchmatrix.basics.text import listed, size
 from torchmatrix.report.figures import interval
 from torchmatrix.report.layout import Block, Heading, Item, Table
-from torchmatrix.text import listed, size
 
 
 def _rate(value: float | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from torchmatrix.text import one_line, printable
+from torchmatrix.basics.text import one_line, printable
 
 WIDTH = 120
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from torchmatrix.analysis.across import Changes
+from torchmatrix.basics.text import listed, size
 from torchmatrix.config.matrix import Workload
-from torchmatrix.host import Host
-from torchmatrix.plan import DEFAULT_INDEX, Plan, PlannedRow
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import DEFAULT_INDEX, Plan, PlannedRow
 from torchmatrix.report.figures import figure, interval
 from torchmatrix.report.layout import Block, Heading, Item, Paragraph, Table
-from torchmatrix.text import listed, size
 
 
 def _source(row: PlannedRow) -> str:

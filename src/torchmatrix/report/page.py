@@ -9,16 +9,16 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torchmatrix.analysis.series import Series, series_of
 from torchmatrix.analysis.summary import Ratio, Result, Summary
+from torchmatrix.basics.text import listed, printable
 from torchmatrix.config.matrix import Workload
-from torchmatrix.records import Run
+from torchmatrix.records.run import Run
+from torchmatrix.records.series import Series, series_of
+from torchmatrix.records.store import Stored
 from torchmatrix.report import blocks, charts, insight_blocks
 from torchmatrix.report.charts import Chart, Entry, Panels, Plot, Ratios
 from torchmatrix.report.figures import interval
 from torchmatrix.report.layout import Block, Heading, Item, Paragraph, Table
-from torchmatrix.store import Results
-from torchmatrix.text import listed, printable
 
 if TYPE_CHECKING:
     import jinja2
@@ -159,7 +159,7 @@ def _published(summary: Summary) -> Iterator[Part]:
 
 
 def _panels(
-    stored: Results, plots: Callable[[Workload, Series, Series | None], list[Plot]]
+    stored: Stored, plots: Callable[[Workload, Series, Series | None], list[Plot]]
 ) -> Iterator[Part]:
     """For each workload, each row beside the baseline."""
     series, plan = series_of(stored), stored.run.plan
@@ -176,12 +176,12 @@ def _panels(
             yield Folded(f"and {len(rest)} more", [Panels(dict(rest))])
 
 
-def _rounds(summary: Summary, stored: Results) -> Iterator[Part]:
+def _rounds(summary: Summary, stored: Stored) -> Iterator[Part]:
     yield Heading("Samples by round")
     yield from _panels(stored, lambda _, base, own: charts.by_round(base, own, summary.margin))
 
 
-def _losses(stored: Results) -> Iterator[Part]:
+def _losses(stored: Stored) -> Iterator[Part]:
     def plots(workload: Workload, base: Series, own: Series | None) -> list[Plot]:
         printed = workload.kind in ("script", "command")
         return charts.losses(base, own, "printed value" if printed else "step")
@@ -197,7 +197,7 @@ def _environments(summary: Summary) -> Iterator[Part]:
         yield Listing(row.differences)
 
 
-def _sections(summary: Summary, stored: Results, folder: Path) -> list[Section]:
+def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Section]:
     speed = {"sweeps": _sweeps(summary), "speed": _speed(summary)}
     trouble: dict[str, Iterable[Part]] = {
         "failures": blocks.of_failures(summary, folder),
@@ -261,7 +261,7 @@ def _template() -> "jinja2.Template":
     return templates.get_template("page.html")
 
 
-def as_html(summary: Summary, stored: Results, folder: Path) -> str:
+def as_html(summary: Summary, stored: Stored, folder: Path) -> str:
     """`folder` is how the reader gets to the run's files."""
     page = _template().render(
         summary=summary,

@@ -9,16 +9,17 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix import catalog, paths, progress
 from torchmatrix.analysis.summarise import LEAST_AUTO_ROUNDS, is_settled
 from torchmatrix.analysis.summary import Finding, Result, Summary
-from torchmatrix.errors import Exit, TorchmatrixError, UsageError
+from torchmatrix.basics import paths, progress
+from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
+from torchmatrix.basics.text import listed, one_line
+from torchmatrix.facts import catalog
 from torchmatrix.install import environments
 from torchmatrix.install.downloads import CUDA_BUILD_BYTES
-from torchmatrix.records import Request
-from torchmatrix.store import RunFolder, file_name
-from torchmatrix.text import listed, one_line
-from torchmatrix.workflow.measuring import Settled
+from torchmatrix.measure.campaign import Settled
+from torchmatrix.records.run import Request
+from torchmatrix.records.store import RunFolder, file_name
 from torchmatrix.workflow.run import Outcome, cache_in_use, execute
 from torchmatrix.workflow.setup import set_up
 

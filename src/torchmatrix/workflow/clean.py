@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchmatrix import paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import TorchmatrixError
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, cause_of, connect
 from torchmatrix.engines.docker_images import LABEL, REPOSITORY
-from torchmatrix.errors import TorchmatrixError
 
 # Podman puts a registry before a local name.
 _OWN_TAG = re.compile(rf"(localhost/|docker\.io/library/)?{REPOSITORY}:[0-9a-f]{{16}}")

@@ -2,13 +2,14 @@
 
 import json
 
-from torchmatrix import catalog, paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError, UsageError
+from torchmatrix.basics.text import one_line
 from torchmatrix.config.matrix import Matrix, Row
 from torchmatrix.config.requirements import comes_with_torch, name_of
 from torchmatrix.engines.venv import find_interpreter
-from torchmatrix.errors import RowError, UsageError
+from torchmatrix.facts import catalog
 from torchmatrix.install.tools import run
-from torchmatrix.text import one_line
 
 
 def _inventory(baseline: Row, matrix: Matrix) -> tuple[str, list[str]]:

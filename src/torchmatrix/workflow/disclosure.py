@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix import project
+from torchmatrix.basics import project
+from torchmatrix.basics.text import HIDDEN
 from torchmatrix.config.matrix import Workload
 from torchmatrix.engines.base import Pins
 from torchmatrix.install.indexes import VARIABLE
 from torchmatrix.install.locks import entries
-from torchmatrix.plan import PlannedRow
-from torchmatrix.text import HIDDEN
+from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.workflow.setup import Setup
 
 

@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from torchmatrix import host as hosts
-from torchmatrix import paths
-from torchmatrix.advice import with_advice
-from torchmatrix.errors import RowError, TorchmatrixError, UsageError
-from torchmatrix.host import Gpu, Host
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import RowError, TorchmatrixError, UsageError
+from torchmatrix.basics.text import listed, one_line, size
+from torchmatrix.facts import host as hosts
+from torchmatrix.facts.advice import with_advice
+from torchmatrix.facts.host import Gpu, Host
 from torchmatrix.install import indexes
 from torchmatrix.install.downloads import Download, downloads_of
-from torchmatrix.plan import DEFAULT_INDEX, PlannedRow, UnsuitedCardError
-from torchmatrix.records import Request
-from torchmatrix.text import listed, one_line, size
+from torchmatrix.plan.rows import DEFAULT_INDEX, PlannedRow, UnsuitedCardError
+from torchmatrix.records.run import Request
 from torchmatrix.workflow.setup import Setup, set_up
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
-from torchmatrix import paths, project
+from torchmatrix.basics import paths, project
+from torchmatrix.basics.model import content_key
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.matrix import Workload
 from torchmatrix.install import mnist
 from torchmatrix.measure.sampler import Inputs
-from torchmatrix.model import content_key
 from torchmatrix.workflow.setup import Setup
 
 # These change beside a run without changing it.

@@ -7,16 +7,17 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torchmatrix import locking, paths, progress
-from torchmatrix.advice import with_advice
+from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.text import redact
 from torchmatrix.engines.base import Pins
-from torchmatrix.errors import RowError
+from torchmatrix.facts.advice import with_advice
 from torchmatrix.install import locks
 from torchmatrix.measure.probe import probe
 from torchmatrix.measure.sampler import Contender, Inputs
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Failure, Probe, RowRecord
-from torchmatrix.text import redact
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Probe, RowRecord
+from torchmatrix.records.samples import Failure
 from torchmatrix.workflow import doctor
 from torchmatrix.workflow.setup import Setup
 

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.analysis import environments
+from torchmatrix.analysis import probes
 from torchmatrix.analysis.across import changed_files
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import listed
 from torchmatrix.config.load import COMMAND_LINE
 from torchmatrix.config.reader import Document
-from torchmatrix.config.schema import RowSpec, Settings
+from torchmatrix.config.schema import RowSpec, SettingsSpec
 from torchmatrix.config.section import validate
+from torchmatrix.config.slurm import SlurmSpec
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.choose import open_engines
-from torchmatrix.errors import UsageError
-from torchmatrix.host import Host
-from torchmatrix.plan import NOT_RUN_EARLIER, Plan, obstacle
-from torchmatrix.records import Request, Run
-from torchmatrix.store import RunFolder, without_secrets
-from torchmatrix.text import listed
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import NOT_RUN_EARLIER, Plan, obstacle
+from torchmatrix.records.run import Request, Run
+from torchmatrix.records.store import RunFolder, without_secrets
 from torchmatrix.workflow.setup import Setup, set_up
 
 # How long a run goes on may change. What it measures may not.
@@ -44,6 +45,8 @@ def _stored_root(folder: RunFolder, run: Run) -> Path:
 def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
     """What becomes a path or a command passes the checks that a matrix file's values do."""
     place = str(folder.path / "run.json")
+    if slurm := run.settings.slurm:
+        validate(SlurmSpec, slurm.model_dump(), Document(place))
     for row in run.plan.rows:
         spec = validate(RowSpec, row.model_dump(include=_CHECKED_KEYS), Document(place))
         spelled = all(getattr(spec, k) in (None, [getattr(row, k)]) for k in ("python", "device"))
@@ -79,7 +82,7 @@ def replay_setup(folder: RunFolder, run: Run, given: Request) -> Setup:
         raise UsageError(f"an earlier run fixes `{extra[0]}`. Leave that option out.")
     _refuse_unsafe(folder, run)
     root = _project_root(folder, run)
-    flags = validate(Settings, given.overrides, Document(COMMAND_LINE))
+    flags = validate(SettingsSpec, given.overrides, Document(COMMAND_LINE)).settings()
     settings = run.settings
     if settings.data and not os.path.isdir(root / os.path.expanduser(settings.data)):
         settings = settings.but(data=None)  # MNIST is verified, so any source gives the same
@@ -144,9 +147,9 @@ def _changes(stored: Run, now: Run) -> Iterator[str]:
     if stored.plan.engine != now.plan.engine:
         yield "the engine has changed"
     yield from (f"{name} has changed" for name in changed_files(stored, now))
-    probes = environments.probes_of(now)
-    for name, probe in environments.probes_of(stored).items():
-        if name in probes and (changes := environments.differences(probe, probes[name])):
+    answers = probes.probes_of(now)
+    for name, probe in probes.probes_of(stored).items():
+        if name in answers and (changes := probes.differences(probe, answers[name])):
             yield f"{name} has changed ({listed(changes, 3)})"
     for name, record in now.environments.items():
         known = stored.environments.get(name, record).local_sources

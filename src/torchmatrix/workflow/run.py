@@ -9,20 +9,20 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix import locking, paths, progress
 from torchmatrix.analysis.summarise import is_settled, summarise
 from torchmatrix.analysis.summary import Summary
+from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics.errors import TorchmatrixError, UsageError
+from torchmatrix.basics.text import one_line, redact
 from torchmatrix.engines.base import Pins
-from torchmatrix.engines.slurm import require_slurm
-from torchmatrix.errors import TorchmatrixError, UsageError
+from torchmatrix.measure.campaign import Settled, measure_all
+from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.sampler import Contender
-from torchmatrix.records import RowRecord, Run
+from torchmatrix.records.run import RowRecord, Run
+from torchmatrix.records.store import MARKER, RunFolder, Stored, file_name, without_secrets
 from torchmatrix.report.files import write_all
-from torchmatrix.store import MARKER, Results, RunFolder, file_name, without_secrets
-from torchmatrix.text import one_line, redact
+from torchmatrix.slurm.queue import require_slurm
 from torchmatrix.workflow import inputs as workload_inputs
-from torchmatrix.workflow.ledger import Ledger
-from torchmatrix.workflow.measuring import Settled, measure_all
 from torchmatrix.workflow.prepare import prepare_rows
 from torchmatrix.workflow.resume import require_unchanged
 from torchmatrix.workflow.setup import Setup
@@ -31,7 +31,7 @@ from torchmatrix.workflow.setup import Setup
 @dataclass
 class Outcome:
     folder: RunFolder
-    results: Results
+    results: Stored
     summary: Summary
     stopped_by: BaseException | None = None
     """What ended it early. The summary still holds every complete round."""
@@ -84,7 +84,7 @@ def _open_ledger(setup: Setup, folder: RunFolder, run: Run) -> Ledger:
     pinned = {name: _with_lock(folder, name, RowRecord(), p) for name, p in setup.pins.items()}
     run = run.but(environments=pinned)
     folder.save(run)
-    return Ledger(folder, Results(run, [], [], []))
+    return Ledger(folder, Stored(run, [], [], []))
 
 
 def _go_on(ledger: Ledger, run: Run) -> None:

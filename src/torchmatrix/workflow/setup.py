@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import listed
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.load import load
 from torchmatrix.config.matrix import Matrix, Workload
-from torchmatrix.config.schema import Settings
+from torchmatrix.config.settings import Settings
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.choose import Engines, choose
-from torchmatrix.errors import UsageError
-from torchmatrix.host import Host
-from torchmatrix.plan import Plan
-from torchmatrix.records import Request
-from torchmatrix.text import listed
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.quick import shortened
+from torchmatrix.plan.rows import Plan
+from torchmatrix.records.run import Request
 from torchmatrix.workflow.current import with_current_packages
-from torchmatrix.workflow.quick import shortened
 
 DEFAULT_REPEATS = 10
 

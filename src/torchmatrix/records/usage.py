@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from torchmatrix.model import Model
+from torchmatrix.basics.model import Model
 
 Amount = Annotated[float, Field(ge=0, le=1e18)]
 

@@ -4,18 +4,18 @@ import os
 import sys
 from pathlib import Path
 
-from torchmatrix import progress
 from torchmatrix.analysis.across import compare_runs
 from torchmatrix.analysis.summary import WORST_FIRST
+from torchmatrix.basics import progress
+from torchmatrix.basics.errors import Exit, UsageError
+from torchmatrix.basics.text import printable, suggestion
 from torchmatrix.cli.options import MatrixOptions, OutputOptions, Overrides, UpgradeOptions
 from torchmatrix.cli.requests import request_for, typed_command
 from torchmatrix.cli.terminal import agrees, show
-from torchmatrix.errors import Exit, UsageError
+from torchmatrix.records.store import RunFolder
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import render
 from torchmatrix.report.other_blocks import of_changes
-from torchmatrix.store import RunFolder
-from torchmatrix.text import printable, suggestion
 from torchmatrix.workflow import resume
 from torchmatrix.workflow.bisect import Bisection, releases_between
 from torchmatrix.workflow.disclosure import what_will_run
@@ -44,7 +44,7 @@ def _publish(outcome: Outcome, output: OutputOptions) -> Exit:
     progress.say(f"\nResults: {outcome.folder.path}")
     if outcome.stopped_by:
         raise outcome.stopped_by
-    return outcome.summary.status
+    return outcome.summary.exit_status
 
 
 def measure(

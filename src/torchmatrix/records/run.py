@@ -1,21 +1,15 @@
-"""What a run stores. Measuring writes these, and analysis reads nothing else."""
+"""run.json: what was asked for, where it ran, and what became of each row."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field
-
+from torchmatrix.basics.model import Model
 from torchmatrix.config.matrix import Workload
-from torchmatrix.config.schema import Settings
-from torchmatrix.host import Host
-from torchmatrix.model import Model
-from torchmatrix.plan import Choices, Plan
-from torchmatrix.usage import Amount, Usage
+from torchmatrix.config.settings import Settings
+from torchmatrix.facts.host import Host
+from torchmatrix.plan.rows import Choices, Plan
+from torchmatrix.records.samples import Failure
 
 FORMAT = 1
-
-Status = Literal["ok", "skipped", "build-failed", "crashed", "timeout", "oom"]
-Duration = Annotated[float, Field(ge=1e-9, le=1e9)]
-Tally = Annotated[int, Field(ge=0, le=10**15)]
 
 
 class Probe(Model):
@@ -41,14 +35,6 @@ class Probe(Model):
     draws: dict[str, int] = {}
 
 
-class Failure(Model):
-    status: Status
-    message: str
-    where: str | None = None
-    """The user's `file:line`."""
-    log: str | None = None
-
-
 class RowRecord(Model):
     """What became of preparing a row."""
 
@@ -65,67 +51,6 @@ class RowRecord(Model):
     notes: list[str] = []
     local_sources: dict[str, str] = {}
     """A key for the code of each package that was built from a folder, which no lock pins."""
-
-
-class Notice(Model):
-    """A warning that the workload raised."""
-
-    category: str
-    message: str
-    where: str | None = None
-    hidden: bool = False
-
-
-class Operator(Model):
-    name: str
-    shapes: str
-    kernel: bool
-    calls: Tally
-    seconds: Annotated[float, Field(ge=-1e9, le=1e9)]
-
-
-class Profile(Model):
-    seconds: Amount
-    operators: list[Operator]
-
-
-class Sample(Model):
-    """One fresh process of one workload in one row."""
-
-    workload: str
-    environment: str
-    round: Tally
-    """From 1. Pilots and profiles have 0."""
-    rows_in_round: int = 1
-    seed: int = 0
-    node: str | None = None
-    """The cluster's node that ran its round."""
-    hardware: str | None = None
-    """That node's GPU or CPU model. Times from different ones are never pooled."""
-    schedule: Literal["turns", "whole"] = "whole"
-    status: Status = "ok"
-    failure: Failure | None = None
-    seconds: Duration | None = None
-    clock_s: Duration | None = None
-    """The sum of its turns, where `seconds` has the time lost to other programs evened out."""
-    startup_s: Amount = 0
-    round_s: Amount = 0
-    """The time since the round began, by the runner's clock."""
-    steps: Tally = 0
-    parts: dict[str, Duration] = {}
-    metrics: dict[str, float] = {}
-    printed_on: dict[str, int] = {}
-    """Where in `random_trail` each metric was given. An absent one follows every draw."""
-    curve: list[tuple[int, float]] = []
-    memory_bytes: Amount | None = None
-    imported_torch: bool | None = None
-    used_gpu: bool | None = None
-    warnings: list[Notice] = []
-    random_state: int | None = None
-    random_trail: list[tuple[int, int]] = []
-    usage: Usage | None = None
-    profile: Profile | None = None
-    trace: str | None = None
 
 
 class Request(Model):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from torchmatrix.errors import UsageError
-from torchmatrix.text import size
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import size
 
 MOST_FILES = 20_000
 MOST_BYTES = 1e9

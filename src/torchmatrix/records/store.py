@@ -11,13 +11,14 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from torchmatrix import paths
+from torchmatrix.basics import paths
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import HIDDEN, SECRET_NAME, one_line, redact, redact_urls, slug
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.rows import MOST_ROWS
-from torchmatrix.errors import UsageError
-from torchmatrix.model import content_key
-from torchmatrix.records import FORMAT, Run, Sample
-from torchmatrix.text import HIDDEN, SECRET_NAME, one_line, redact, redact_urls, slug
+from torchmatrix.records.run import FORMAT, Run
+from torchmatrix.records.samples import Sample
 
 RESULTS = "results"
 MARKER = ".torchmatrix-run"
@@ -27,7 +28,7 @@ Stage = Literal["pilots", "samples", "profiles"]
 
 
 @dataclass(frozen=True)
-class Results:
+class Stored:
     """All that a run has stored. `samples` holds complete rounds only."""
 
     run: Run
@@ -121,7 +122,7 @@ class RunFolder:
             file.flush()
             os.fsync(file.fileno())
 
-    def drop_broken_rounds(self) -> Results:
+    def drop_broken_rounds(self) -> Stored:
         """Before more is appended: also removes a line that was torn as the run died."""
         results = self.load()
         paths.remove_partial_files(self.path)
@@ -138,9 +139,9 @@ class RunFolder:
             raise UsageError(f"{file}: missing, or not a run's file. Name a folder under results/.")
         return file.read_text(encoding="utf-8-sig", errors="replace")
 
-    def load(self) -> Results:
+    def load(self) -> Stored:
         run, samples = self._run(), complete_rounds(self.samples_of("samples"))
-        return Results(run, self.samples_of("pilots"), samples, self.samples_of("profiles"))
+        return Stored(run, self.samples_of("pilots"), samples, self.samples_of("profiles"))
 
     def samples_of(self, name: str) -> list[Sample]:
         file = f"{name}.jsonl"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import platformdirs
 
-from torchmatrix.errors import RowError
-from torchmatrix.text import size
+from torchmatrix.basics.errors import RowError
+from torchmatrix.basics.text import size
 
 
 def shipped(name: str) -> Path:
     """`bench`, `images` or `matrix.yaml`: inside the wheel, or else at the top of the checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     in_wheel = package / "shipped" / name
     return in_wheel if in_wheel.exists() else package.parents[1] / name
 

@@ -2,11 +2,11 @@
 
 from torchmatrix.analysis import gpu_use
 from torchmatrix.analysis.summary import EnvironmentSummary
+from torchmatrix.basics.text import listed
 from torchmatrix.config.requirements import comes_with_torch, name_of
-from torchmatrix.plan import PlannedRow
-from torchmatrix.records import Probe, Run
-from torchmatrix.store import Results
-from torchmatrix.text import listed
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Probe, Run
+from torchmatrix.records.store import Stored
 
 _FACTS = {
     "torch": "torch",
@@ -39,7 +39,7 @@ def _software(probe: Probe) -> str:
     return f"{probe.torch}{build}" if probe.torch else f"Python {probe.python}"
 
 
-def _hardware(row: str, probe: Probe, stored: Results) -> str:
+def _hardware(row: str, probe: Probe, stored: Stored) -> str:
     """A probe shows what a row could use, and only on a cluster's first node."""
     if probe.device == "cpu":
         return "CPU"
@@ -102,7 +102,7 @@ def changed_draws(before: Probe | None, after: Probe | None) -> list[str]:
     return [name for name, value in before.draws.items() if after.draws.get(name, value) != value]
 
 
-def summaries(stored: Results) -> list[EnvironmentSummary]:
+def summaries(stored: Stored) -> list[EnvironmentSummary]:
     run = stored.run
     probes = probes_of(run)
     baseline = next(row for row in run.plan.rows if row.name == run.plan.baseline)

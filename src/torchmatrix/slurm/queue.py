@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.config.slurm import Slurm
-from torchmatrix.errors import TorchmatrixError
-from torchmatrix.text import one_line
+from torchmatrix.basics.errors import TorchmatrixError
+from torchmatrix.basics.text import one_line
+from torchmatrix.config.settings import Slurm
 
 _ALWAYS_SET = (
     "array",

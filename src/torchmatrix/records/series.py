@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from torchmatrix.records import Failure, Sample
-from torchmatrix.store import Results
+from torchmatrix.records.samples import Failure, Sample
+from torchmatrix.records.store import Stored
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Series:
         return [(baseline.rounds[n], s) for n, s in self.rounds.items() if n in baseline.rounds]
 
 
-def series_of(results: Results) -> defaultdict[tuple[str, str], Series]:
+def series_of(results: Stored) -> defaultdict[tuple[str, str], Series]:
     """By workload and row."""
     found: defaultdict[tuple[str, str], Series] = defaultdict(Series)
     for sample in results.pilots + sorted(results.samples, key=lambda sample: sample.round):

@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from torchmatrix import locking, progress
-from torchmatrix.analysis.series import series_of
 from torchmatrix.analysis.stats import MOST_ROUNDS
 from torchmatrix.analysis.summarise import summarise
 from torchmatrix.analysis.summary import Summary
+from torchmatrix.basics import locking, progress
 from torchmatrix.measure import schedule as schedules
+from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.rounds import Rounds, Taken
 from torchmatrix.measure.sampler import Contender, Inputs
-from torchmatrix.records import Sample
-from torchmatrix.workflow.ledger import Ledger
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.series import series_of
 from torchmatrix.workflow.setup import Setup
 
 Settled = Callable[[Summary, str], bool]
@@ -31,7 +31,7 @@ def devices_held(contenders: list[Contender]) -> Iterator[None]:
 
 
 @dataclass
-class Measuring:
+class Campaign:
     rounds: Rounds
     contenders: list[Contender]
     ledger: Ledger
@@ -143,11 +143,11 @@ def measure_all(
     if not contenders:
         return
     if setup.settings.slurm:
-        from torchmatrix.workflow.cluster import Cluster
+        from torchmatrix.slurm.cluster import Cluster
 
         Cluster(setup.settings.slurm, contenders, inputs, ledger, settled).run()
         return
     with devices_held(contenders):
         for workload in setup.workloads:
             rounds = Rounds(workload, inputs[workload.name], setup.settings)
-            Measuring(rounds, contenders, ledger).run(settled)
+            Campaign(rounds, contenders, ledger).run(settled)

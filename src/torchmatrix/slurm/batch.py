@@ -13,20 +13,21 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict
 
-from torchmatrix import host as hosts
-from torchmatrix import paths, progress
-from torchmatrix.advice import with_advice
-from torchmatrix.errors import RowError, TorchmatrixError
-from torchmatrix.host import Host
+from torchmatrix.basics import paths, progress
+from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.model import Model, content_key
+from torchmatrix.facts import host as hosts
+from torchmatrix.facts.advice import with_advice
+from torchmatrix.facts.host import Host
+from torchmatrix.measure.campaign import Campaign, devices_held
+from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.probe import probe
 from torchmatrix.measure.rounds import Rounds, Taken
 from torchmatrix.measure.sampler import Contender, Inputs
-from torchmatrix.model import Model, content_key
-from torchmatrix.plan import obstacle
-from torchmatrix.records import Probe, Sample
-from torchmatrix.store import Results, Stage
-from torchmatrix.workflow.ledger import Ledger
-from torchmatrix.workflow.measuring import Measuring, devices_held
+from torchmatrix.plan.rows import obstacle
+from torchmatrix.records.run import Probe
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.store import Stage, Stored
 from torchmatrix.workflow.run import cache_in_use
 
 PROFILES = 0
@@ -65,8 +66,8 @@ class Delivery(Model):
 class Notebook(Ledger):
     """A ledger in memory. Only the runner writes to the run's folder."""
 
-    def __init__(self, results: Results) -> None:
-        self.results = Results(results.run, [*results.pilots], [*results.samples], [])
+    def __init__(self, results: Stored) -> None:
+        self.results = Stored(results.run, [*results.pilots], [*results.samples], [])
         self.taken: list[tuple[Stage, Taken]] = []
 
     def update(self, **changes: object) -> None:
@@ -101,7 +102,7 @@ class Job:
     tasks: list[Task]
     contenders: list[Contender]
     inputs: dict[str, Inputs]
-    results: Results
+    results: Stored
     folder: Path
     was_suspended: bool = False
     warmed: set[str] = field(default_factory=set)
@@ -184,7 +185,7 @@ class Job:
         run, notebook = self.results.run, Notebook(self.results)
         workload = next(workload for workload in run.workloads if workload.name == task.workload)
         rounds = Rounds(workload, self.inputs[workload.name], run.settings)
-        measuring = Measuring(rounds, working, notebook)
+        measuring = Campaign(rounds, working, notebook)
         if task.round == PROFILES:
             measuring.take_profiles()
         else:
@@ -193,7 +194,7 @@ class Job:
         progress.say(f"{task.workload}: {f'round {task.round}' if task.round else 'profiles'} done")
         return notebook
 
-    def _warm_up(self, measuring: Measuring) -> None:
+    def _warm_up(self, measuring: Campaign) -> None:
         """Pilots that ran on another node have warmed none of this one's caches."""
         if measuring.rounds.workload.name not in self.warmed:
             self.warmed.add(measuring.rounds.workload.name)

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from torchmatrix import progress
+from torchmatrix.basics import progress
+from torchmatrix.basics.text import one_line
 from torchmatrix.measure.rounds import Taken
-from torchmatrix.records import Sample
-from torchmatrix.store import Results, RunFolder, Stage, file_name
-from torchmatrix.text import one_line
+from torchmatrix.records.samples import Sample
+from torchmatrix.records.store import RunFolder, Stage, Stored, file_name
 
 
 class Ledger:
-    def __init__(self, folder: RunFolder, results: Results) -> None:
+    def __init__(self, folder: RunFolder, results: Stored) -> None:
         self.folder = folder
         self.results = results
 

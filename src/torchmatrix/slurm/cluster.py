@@ -15,18 +15,19 @@ from types import FrameType
 
 from pydantic import ValidationError
 
-from torchmatrix import paths, progress
-from torchmatrix.config.slurm import Slurm
-from torchmatrix.engines.slurm import Queue, SlurmError
-from torchmatrix.errors import TorchmatrixError
+from torchmatrix.basics import paths, progress
+from torchmatrix.basics.errors import TorchmatrixError
+from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import listed, one_line, redact
+from torchmatrix.config.settings import Slurm
+from torchmatrix.measure.campaign import Campaign, Settled
+from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.measure.sampler import Contender, Inputs
-from torchmatrix.model import content_key
-from torchmatrix.records import Failure, Probe
-from torchmatrix.text import listed, one_line, redact
-from torchmatrix.workflow.job import PROFILES, Delivery, Job, Refusal, Task
-from torchmatrix.workflow.ledger import Ledger
-from torchmatrix.workflow.measuring import Measuring, Settled
+from torchmatrix.records.run import Probe
+from torchmatrix.records.samples import Failure
+from torchmatrix.slurm.batch import PROFILES, Delivery, Job, Refusal, Task
+from torchmatrix.slurm.queue import Queue, SlurmError
 
 MOST_EMPTY_WAVES = 3
 LEAST_AUTO_WAVE = 5
@@ -141,7 +142,7 @@ class Cluster:
         """Each job's tasks."""
         run = self.ledger.results.run
         workloads = {
-            w.name: Measuring(
+            w.name: Campaign(
                 Rounds(w, self.inputs[w.name], run.settings), self.contenders, self.ledger
             )
             for w in run.workloads
@@ -156,7 +157,7 @@ class Cluster:
             ]
         return [tasks[n :: self.slurm.jobs] for n in range(min(self.slurm.jobs, len(tasks)))]
 
-    def _rounds(self, measuring: Measuring) -> list[int]:
+    def _rounds(self, measuring: Campaign) -> list[int]:
         missing = measuring.missing_rounds(self.settled)
         if measuring.rounds.settings.repeats != "auto":
             return missing

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
-from torchmatrix import catalog
+from torchmatrix.basics.errors import TorchmatrixError, UsageError
+from torchmatrix.basics.model import Model
+from torchmatrix.basics.text import listed, suggestion
 from torchmatrix.config.matrix import Matrix, Row, Workload
 from torchmatrix.config.naming import named, numbered
 from torchmatrix.config.rows import is_uncatalogued, wheel_for
-from torchmatrix.errors import TorchmatrixError, UsageError
-from torchmatrix.host import Gpu, Host
-from torchmatrix.model import Model
-from torchmatrix.text import listed, suggestion
+from torchmatrix.facts import catalog
+from torchmatrix.facts.host import Gpu, Host
 
 DEFAULT_PYTHON = "3.11"
 MOST_DEFAULT_THREADS = 8

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchmatrix.model import Model
+from torchmatrix.basics.model import Model
 
 if sys.version_info >= (3, 11):
     import tomllib

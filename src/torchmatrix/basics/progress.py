@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-from torchmatrix.text import duration, printable, redact
+from torchmatrix.basics.text import duration, printable, redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress

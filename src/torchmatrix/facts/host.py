@@ -8,8 +8,8 @@ from typing import Any
 
 import psutil
 
-from torchmatrix.advice import with_advice
-from torchmatrix.model import Model
+from torchmatrix.basics.model import Model
+from torchmatrix.facts.advice import with_advice
 
 WSL_LIBRARIES = "usr/lib/wsl/lib"
 _REINSTALL = "Reinstall the NVIDIA driver if a reboot does not help"

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix import progress
-from torchmatrix.errors import UsageError
-from torchmatrix.text import one_line, slug
+from torchmatrix.basics import progress
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.basics.text import one_line, slug
 
 
 @contextlib.contextmanager

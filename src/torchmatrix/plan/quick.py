@@ -1,9 +1,9 @@
 """`--quick`: the same comparison with less work."""
 
 from torchmatrix.analysis.stats import LEAST_ROUNDS
+from torchmatrix.basics.text import listed
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.matrix import Matrix, Workload
-from torchmatrix.text import listed
 
 QUICK_STEPS = 20
 

@@ -1,0 +1,82 @@
+"""A run's settings, as the program uses and stores them. `schema.py` reads them from a file.
+
+Each default here is what a run had before its key existed, so that an older run.json still opens.
+"""
+
+import platform
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from torchmatrix.basics.model import Model
+from torchmatrix.config.values import TRUTH
+from torchmatrix.facts.host import Gpu, Host
+
+Figure = Annotated[float, Field(ge=1e-12, le=1e12)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_GPU_OPTIONS = {"gpus", "gpus-per-node", "gpus-per-task"}
+
+
+class Gate(Model):
+    memory: Tolerance = 0.1
+    rtol: Tolerance = 1e-3
+    atol: Tolerance = 1e-8
+    warnings: str = "report"
+
+
+class Published(Model):
+    source: str = "published"
+    workload: str | None = None
+    seconds: dict[str, Figure] = {}
+    per_second: dict[str, Figure] = {}
+
+    @property
+    def times(self) -> dict[str, float]:
+        return self.seconds or {row: 1 / rate for row, rate in self.per_second.items()}
+
+
+class Slurm(Model):
+    partition: str | None = None
+    gpus: str = "1"
+    cpus: int = 4
+    memory: str | None = None
+    time: float = 3600
+    jobs: int = 2
+    options: dict[str, str | None] = {}
+
+    def node(self) -> Host:
+        """What a job is promised. The login node's own hardware says nothing about that."""
+        kind, _, count = self.gpus.rpartition(":")
+        return Host(
+            arch=platform.machine(),
+            cpu="a Slurm node",
+            cores=self.cpus,
+            gpus=[Gpu(uuid="", name=kind or "a GPU")] * int(count),
+        )
+
+    def sbatch_options(self, on_gpu: bool) -> dict[str, str | bool]:
+        options: dict[str, str | bool] = {
+            name: TRUTH.get((value or "true").lower(), value or "")
+            for name, value in self.options.items()
+        }
+        own = {"partition": self.partition, "cpus-per-task": str(self.cpus), "mem": self.memory}
+        gres = str(options.get("gres", ""))
+        if on_gpu and not _GPU_OPTIONS & options.keys() and "gpu" not in gres:
+            own["gres"] = f"gpu:{self.gpus},{gres}".rstrip(",")
+        return {name: value for name, value in {**options, **own}.items() if value}
+
+
+class Settings(Model):
+    repeats: int | Literal["auto"] | None = None
+    max_time: float = 300
+    engine: str = "auto"
+    install: str = "bake"
+    schedule: str = "auto"
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    gate: Gate = Gate()
+    timeout: float = 3600
+    seed: int = 0
+    data: str | None = None
+    quick: bool = False
+    published: list[Published] = []
+    slurm: Slurm | None = None

@@ -1,0 +1,1 @@
+"""The rows and workloads that a matrix comes to on one host. It reads no disk or network."""

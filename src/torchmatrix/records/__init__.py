@@ -1,0 +1,1 @@
+"""What a run stores, and its folder. These models ignore fields that they do not know."""

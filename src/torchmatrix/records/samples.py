@@ -1,0 +1,87 @@
+"""What is stored of one process of a workload."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from torchmatrix.basics.model import M, Model
+from torchmatrix.records.usage import Amount, Usage
+
+Status = Literal["ok", "skipped", "build-failed", "crashed", "timeout", "oom"]
+Duration = Annotated[float, Field(ge=1e-9, le=1e9)]
+Tally = Annotated[int, Field(ge=0, le=10**15)]
+
+
+class Failure(Model):
+    status: Status
+    message: str
+    where: str | None = None
+    """The user's `file:line`."""
+    log: str | None = None
+
+
+class Notice(Model):
+    """A warning that the workload raised."""
+
+    category: str
+    message: str
+    where: str | None = None
+    hidden: bool = False
+
+
+class Operator(Model):
+    name: str
+    shapes: str
+    kernel: bool
+    calls: Tally
+    seconds: Annotated[float, Field(ge=-1e9, le=1e9)]
+
+
+class Profile(Model):
+    seconds: Amount
+    operators: list[Operator]
+
+
+class Sample(Model):
+    """One fresh process of one workload in one row. It keeps any instrument's further fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    workload: str
+    environment: str
+    round: Tally
+    """From 1. A sample of another pass than the rounds is in no round, and has 0."""
+    rows_in_round: int = 1
+    seed: int = 0
+    node: str | None = None
+    """The cluster's node that ran its round."""
+    hardware: str | None = None
+    """That node's GPU or CPU model. Times from different ones are never pooled."""
+    schedule: Literal["turns", "whole"] = "whole"
+    status: Status = "ok"
+    failure: Failure | None = None
+    seconds: Duration | None = None
+    clock_s: Duration | None = None
+    """The sum of its turns, where `seconds` has the time lost to other programs evened out."""
+    startup_s: Amount = 0
+    round_s: Amount = 0
+    """The time since the round began, by the runner's clock."""
+    steps: Tally = 0
+    parts: dict[str, Duration] = {}
+    metrics: dict[str, float] = {}
+    printed_on: dict[str, int] = {}
+    """Where in `random_trail` each metric was given. An absent one follows every draw."""
+    curve: list[tuple[int, float]] = []
+    memory_bytes: Amount | None = None
+    imported_torch: bool | None = None
+    used_gpu: bool | None = None
+    warnings: list[Notice] = []
+    random_state: int | None = None
+    random_trail: list[tuple[int, int]] = []
+    usage: Usage | None = None
+    profile: Profile | None = None
+    trace: str | None = None
+
+    def reading(self, record: type[M]) -> M:
+        """The fields that an instrument added, as the model that a check has for them."""
+        return record.model_validate(self.model_extra)

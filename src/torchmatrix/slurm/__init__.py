@@ -1,0 +1,1 @@
+"""Taking the rounds in Slurm jobs."""
