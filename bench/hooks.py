@@ -11,21 +11,17 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
+
 
 class _AfterImport:
-    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
-        self.name = name
-        self.action = action
-        self.searching = False
-
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != self.name or self.searching:
+        if not (actions := _waiting.pop(name, None)):
             return None
-        self.searching = True
-        try:
+        try:  # this comes back here, and finds nothing waiting
             spec = importlib.util.find_spec(name)
         finally:
-            self.searching = False
+            _waiting[name] = actions
         if spec is None or spec.loader is None:
             return None
         loader: Any = spec.loader
@@ -33,16 +29,18 @@ class _AfterImport:
 
         def execute_then_act(module: ModuleType) -> None:
             execute(module)
-            if module.__name__ == name and self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self.action(module)
+            for action in _waiting.pop(module.__name__, []):
+                action(module)
 
         loader.exec_module = execute_then_act
         return spec
 
 
 def after_import(name: str, action: Callable[[Any], None]) -> None:
+    """The actions for one module run in the order in which they were given."""
     if name in sys.modules:
         action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _AfterImport(name, action))
+        return
+    if not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _AfterImport())
+    _waiting.setdefault(name, []).append(action)

@@ -1,15 +1,13 @@
-"""Runs one workload, and lets it use the CPU only when the runner says so.
+"""Runs one workload, and lets it use the CPU only when the host says so, by protocol.py.
 
-The runner writes JSON lines to stdin: the job, then `{"turn": seconds or null, "core": number or
-null}` until the workload has ended, then `{"finish": true}`. Each gets one answer on stdout, behind
-MARK. The workload has pipes of its own, so nothing it prints reaches this channel. End of input
-kills it.
+The workload has pipes of its own, so nothing it prints reaches the host's. End of input kills it.
 """
 
 from __future__ import annotations
 
 import bisect
 import contextlib
+import dataclasses
 import json
 import mmap
 import os
@@ -23,9 +21,9 @@ import time
 from typing import Any
 
 from . import cores, processes
+from .protocol import MARK, Answer, Job, Progress, Turn
 from .watch import Watch
 
-MARK = "\x1etorchmatrix "
 KEPT_HEAD_BYTES = 256 * 1024
 KEPT_TAIL_BYTES = 768 * 1024
 EXIT_GRACE_S = 20.0
@@ -51,10 +49,10 @@ class Capture:
         return joined.decode(errors="replace")
 
 
-class Workload:
+class Group:
     """A process group, and the stretches of time in which it was allowed to run."""
 
-    def __init__(self, job: dict[str, Any], scratch: str) -> None:
+    def __init__(self, job: Job, scratch: str) -> None:
         self.job = job
         self.scratch = scratch
         self.folder = os.path.join(scratch, "project")
@@ -66,7 +64,7 @@ class Workload:
         self.pipes: dict[int, Capture] = {}
         self.go = -1
         self.turns: list[tuple[float, float]] = []
-        self.time_left: float = job["timeout"]
+        self.time_left = job.timeout
         self.timed_out = False
         self.startup_s = 0.0
         self.effort_at_start: processes.Effort | None = None
@@ -78,7 +76,7 @@ class Workload:
 
     def get_ready(self) -> None:
         self._copy_project()
-        if self.job["kind"] == "command":
+        if not self.job.runner:
             return  # timed whole, so it starts with its first turn
         began = time.monotonic()
         self._spawn()
@@ -95,7 +93,7 @@ class Workload:
 
         So some are touched now, and freed just before the clock starts.
         """
-        if pages := self.job.get("spare_bytes", 0) // mmap.PAGESIZE:
+        if pages := self.job.spare_bytes // mmap.PAGESIZE:
             with contextlib.suppress(OSError):
                 self.spare = mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE)
                 self.spare[:: mmap.PAGESIZE] = bytes(pages)
@@ -118,7 +116,7 @@ class Workload:
     def has_ended(self) -> bool:
         return self.timed_out or self._exited() or b"end\n" in self.events.kept
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Answer:
         """Lets the workload exit off the clock, and says what became of it."""
         assert self.child is not None
         effort = processes.effort(self.child.pid)
@@ -129,36 +127,35 @@ class Workload:
             self.time_left = max(self.time_left, EXIT_GRACE_S)
             self._run_until(None, None)
         # `max_steps` ends a script abruptly, and its loader's workers take a while to notice.
-        was_cut = self._report().get("steps", 0) == self.job.get("max_steps", -1)
+        was_cut = self._record().get("steps", 0) == self.job.max_steps
         left_running = self._exited() and not was_cut and self._outlived()
         self.kill()
         status = self.child.wait()
         while self.pipes and self._read_pipes(0):
             pass
-        report = self._report()
-        span = [0.0, 0.0]
-        if self.turns:
-            span = report.pop("span", None) or [self.turns[0][0], self.turns[-1][1]]
-            report["seconds"] = self._on_clock(*span)
-        report["parts"] = {
-            name: sum(self._on_clock(*span) for span in spans)
-            for name, spans in report.pop("spans", {}).items()
+        record = self._record()
+        whole = [self.turns[0][0], self.turns[-1][1]] if self.turns else [0, 0]
+        span = record.pop("span", whole)
+        record["startup_s"] = self.startup_s
+        record["parts"] = {
+            name: max(1e-9, sum(self._on_clock(*span) for span in spans))
+            for name, spans in record.pop("spans", {}).items()
         }
         if self.watch:
-            report["usage"] = {**report.get("usage", {}), **self.watch.usage(*span)}
-            report["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
-        return {
-            **report,
-            "solo_cpu_s": processes.solo_cpu_s(self.effort_at_start, effort, len(self.turns)),
-            "exit": status,
-            "timed_out": self.timed_out,
-            "oom": status in (-9, 137) and processes.oom_kills() > self.oom_kills,
-            "left_running": left_running,
-            "free_bytes": shutil.disk_usage(os.path.dirname(self.scratch)).free,
-            "startup_s": self.startup_s,
-            "stdout": self.stdout.text().replace(self.folder + os.sep, ""),
-            "stderr": self.stderr.text().replace(self.folder + os.sep, ""),
-        }
+            record["usage"] = {**record.get("usage", {}), **self.watch.usage(*span)}
+            record["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
+        return Answer(
+            exit=status,
+            timed_out=self.timed_out,
+            oom=status in (-9, 137) and processes.oom_kills() > self.oom_kills,
+            left_running=left_running,
+            free_bytes=shutil.disk_usage(os.path.dirname(self.scratch)).free,
+            seconds=self._on_clock(*span),
+            solo_cpu_s=processes.solo_cpu_s(self.effort_at_start, effort, len(self.turns)),
+            stdout=self.stdout.text().replace(self.folder + os.sep, ""),
+            stderr=self.stderr.text().replace(self.folder + os.sep, ""),
+            record=record,
+        )
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
@@ -174,11 +171,11 @@ class Workload:
         return False
 
     def _copy_project(self) -> None:
-        if self.job.get("project"):
-            shutil.copytree(self.job["project"], self.folder, symlinks=True)
+        if self.job.project:
+            shutil.copytree(self.job.project, self.folder, symlinks=True)
         else:
             os.mkdir(self.folder)
-        for relative, source in self.job.get("mounts", {}).items():
+        for relative, source in self.job.mounts.items():
             link = os.path.join(self.folder, relative)
             os.makedirs(os.path.dirname(link), exist_ok=True)
             os.symlink(source, link)
@@ -190,20 +187,19 @@ class Workload:
             self.pipes[read_end] = capture
             ends.append(write_end)
         go, self.go = os.pipe()
-        if self.job["kind"] == "command":
-            # The shell only looks the program up, and says so if it is missing.
-            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *self.job["args"]]
-        else:
-            job_file = os.path.join(self.scratch, "job.json")
-            with open(job_file, "w") as file:
-                json.dump({**self.job, "events": ends[2], "go": go, "out": self.scratch}, file)
-            argv = [sys.executable, os.path.dirname(__file__), "launcher", job_file]
+        if self.job.runner:
+            with open(os.path.join(self.scratch, "job.json"), "w") as file:
+                json.dump(dataclasses.asdict(self.job), file)
+            launcher = [sys.executable, os.path.dirname(__file__), "launcher"]
+            argv = [*launcher, self.scratch, str(ends[2]), str(go)]
+        else:  # the shell only looks the program up, and says so if it is missing
+            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *self.job.args]
         path = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
         strangers = processes.ids()
         self.child = subprocess.Popen(
             argv,
             cwd=self.folder,
-            env={**os.environ, "PATH": path, "PWD": self.folder, **self.job["env"]},
+            env={**os.environ, "PATH": path, "PWD": self.folder, **self.job.env},
             stdin=subprocess.DEVNULL,
             stdout=ends[0],
             stderr=ends[1],
@@ -213,7 +209,7 @@ class Workload:
         for end in (*ends, go):
             os.close(end)
         self.placement = cores.Placement(self.child.pid)
-        if self.job.get("pilot"):
+        if self.job.watched:
             self.watch = Watch(self.child.pid, strangers)
 
     def _in_child(self) -> None:
@@ -245,7 +241,7 @@ class Workload:
         for pipe in readable:
             data = os.read(pipe, 1 << 16)
             if pipe == 0:
-                sys.exit(1)  # the runner never writes out of turn, so it has gone
+                sys.exit(1)  # the host never writes out of turn, so it has gone
             elif pipe in self.pipes and data:
                 self.pipes[pipe].add(data)
             elif pipe in self.pipes:
@@ -257,45 +253,44 @@ class Workload:
         turns = self.turns[first : bisect.bisect(self.turns, (end,))]
         return sum(max(0.0, min(end, stop) - max(start, began)) for began, stop in turns)
 
-    def _report(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"warnings": []}
-        with contextlib.suppress(OSError, ValueError), open(self.scratch + "/report.json") as file:
-            report.update(json.load(file))
+    def _record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"warnings": []}
+        with contextlib.suppress(OSError, ValueError), open(self.scratch + "/record.json") as file:
+            record.update(json.load(file))
         for line in self.events.text().splitlines():
             with contextlib.suppress(ValueError):
-                report["warnings"].append(json.loads(line))
-        return report
+                record["warnings"].append(json.loads(line))
+        return record
 
 
-def _say(message: dict[str, Any]) -> None:
-    sys.stdout.write("\n" + MARK + json.dumps(message) + "\n")
+def _say(message: Progress | Answer) -> None:
+    sys.stdout.write("\n" + MARK + json.dumps(vars(message)) + "\n")
     sys.stdout.flush()
 
 
-def _listen() -> dict[str, Any]:
-    message: dict[str, Any] = json.loads(sys.stdin.buffer.readline() or sys.exit(1))
-    return message
+def _listen() -> Any:
+    return json.loads(sys.stdin.buffer.readline() or sys.exit(1))
 
 
 def main() -> None:
     processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
-    job = _listen()
-    scratch = os.path.realpath(tempfile.mkdtemp(prefix="torchmatrix-", dir=job.get("scratch")))
-    workload = Workload(job, scratch)
+    job = Job(**_listen())
+    scratch = os.path.realpath(tempfile.mkdtemp(prefix="torchmatrix-", dir=job.scratch))
+    group = Group(job, scratch)
     try:
-        workload.get_ready()
-        workload.warm_memory()
-        core = workload.child and cores.last_used(workload.child.pid)
-        _say({"ended": workload.has_ended(), "core": core})
-        while "turn" in (order := _listen()):
-            workload.take_turn(order["turn"], order["core"])
-            _say({"ended": workload.has_ended()})
-        _say(workload.finish())
+        group.get_ready()
+        group.warm_memory()
+        _say(Progress(group.has_ended(), cores.last_used(group.child.pid) if group.child else None))
+        while order := _listen():
+            turn = Turn(**order)
+            group.take_turn(turn.seconds, turn.core)
+            _say(Progress(group.has_ended()))
+        _say(group.finish())
     except OSError as error:
         with contextlib.suppress(OSError):
-            _say({"error": str(error)})
+            _say(Answer(lost=str(error)))
     finally:
-        workload.kill()
+        group.kill()
         shutil.rmtree(scratch, ignore_errors=True)

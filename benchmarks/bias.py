@@ -7,7 +7,7 @@ from statistics import fmean
 from benchmarks.common import SUBJECTS, Figures, Trial
 from torchmatrix.install import mnist
 from torchmatrix.measure import schedule
-from torchmatrix.measure.rounds import Rounds
+from torchmatrix.measure.passes import Passes
 from torchmatrix.records.run import Request
 from torchmatrix.workflow.inputs import freeze
 from torchmatrix.workflow.prepare import prepare_rows
@@ -19,7 +19,7 @@ SETTINGS = {"1 thread": (1, 0), "2 threads": (2, 0), "1 thread, 2 loader workers
 
 
 def _planted(trial: Trial, threads: int, workers: int) -> dict[str, float]:
-    """Rounds in turns alternate with whole ones, which no command does, so that drift hits both."""
+    """Passes in turns alternate with whole ones, which no command does, so that drift hits both."""
     params = {"folder": mnist.fetch() / "MNIST/raw", "workers": workers}
     file = trial.matrix(
         defaults={"interpreter": trial.python, "threads": threads, "device": "cpu"},
@@ -35,7 +35,7 @@ def _planted(trial: Trial, threads: int, workers: int) -> dict[str, float]:
         row.contender for row in prepare_rows(setup, setup.plan.runnable).values() if row.contender
     ]
     inputs = freeze(setup, trial.folder / f"{threads}-{workers}")[0]
-    rounds = Rounds(setup.workloads[0], inputs[setup.workloads[0].name], setup.settings)
+    rounds = Passes(setup.workloads[0], inputs[setup.workloads[0].name], setup.settings)
     pilots = {row.row.name: rounds.pilot(row).sample for row in rows}
     times: dict[str, dict[str, list[float]]] = {
         wish: {"a": [], "b": []} for wish in ("turns", "whole")

@@ -65,7 +65,7 @@ def test_a_script_that_cannot_bear_being_watched_runs_unwatched(project, real_to
 TENSORS = """
 import contextlib, copy, json, pickle, threading, warnings
 import torch
-from bench.breakdown import Meter
+from bench.instruments.breakdown import Meter
 
 torch.ones(1).to("meta")
 to, meter = torch.Tensor.to, Meter()

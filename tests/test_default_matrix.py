@@ -72,7 +72,7 @@ def test_a_users_matrix_gets_no_other_rows(tmp_path):
     rows = [{"torch": "2.6.0", "cuda": "12.4"}, {"torch": "2.7.1", "cuda": "12.8"}]
     matrix = load(None, tmp_path, {"environments": rows})
     plan = make_plan(matrix, machine("RTX 5090", 120, "580.65.06"), "docker")
-    assert (len(plan.rows), builds(plan), plan.adapts) == (2, ["2.7.1+cu128"], False)
+    assert (len(plan.rows), builds(plan), plan.rows[0].excused) == (2, ["2.7.1+cu128"], False)
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,10 @@ def test_podman_before_5_4_gets_no_request_to_drop():
     ],
 )
 def test_the_gpus_that_may_be_used(models, visible, expected):
-    ask = "from torchmatrix.facts import host; h = host.detect(); print(h.gpu_fault or h.hardware()['GPU'])"
+    ask = (
+        "from torchmatrix.facts import host; h = host.detect()\n"
+        "print(h.gpu_fault or h.hardware()['GPU'])"
+    )
     env = {**os.environ, **with_gpus(*models.split(","), visible=visible)}
     env = {name: value for name, value in env.items() if value is not None}
     assert (

@@ -1,7 +1,7 @@
 import gzip
 import json
 
-from torchmatrix.analysis.operators import OUTSIDE
+from torchmatrix.analysis.insights.operators import OUTSIDE
 
 
 def test_the_operator_behind_a_slowdown_comes_first(project, real_torch):

@@ -4,9 +4,8 @@ import math
 import random
 
 import pytest
-
-from torchmatrix.analysis import findings
 from torchmatrix.analysis.numbers import Numbers
+
 from torchmatrix.config.settings import Gate
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
@@ -28,7 +27,9 @@ def series(values, pilot=None, field="metrics"):
 def outcome(baseline, row):
     numbers = Numbers(Gate(), {}, [])
     numbers.compare(baseline, row, sequential=True)
-    return "fail" if numbers.findings else "undecided" if numbers.undecided else "pass"
+    if any(isinstance(said, Finding) for said in numbers.said):
+        return "fail"
+    return "undecided" if any(getattr(said, "blocks", False) for said in numbers.said) else "pass"
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_pure_noise_hardly_ever_fails(digits):
 )
 def test_memory(before, after, expected):
     sides = (series([mb * 1e6 for mb in side], field="memory_bytes") for side in (before, after))
-    assert [finding.fails for finding in findings.memory(*sides, 0.1)] == expected
+    assert [finding.fails for finding in memory.changes(*sides, 0.1)] == expected
 
 
 def test_memory_is_compared_within_each_gpu_model():
@@ -97,4 +98,4 @@ def test_memory_is_compared_within_each_gpu_model():
         return Series(rounds={n: s.but(hardware="AH"[n % 2]) for n, s in rounds.items()})
 
     before, after = on_two_models(100, 500, 100, 500), on_two_models(300, 700, 300, 700)
-    assert [finding.fails for finding in findings.memory(before, after, 0.1)] == [True]
+    assert [finding.fails for finding in memory.changes(before, after, 0.1)] == [True]

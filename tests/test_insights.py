@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from torchmatrix.analysis import learning
+from torchmatrix.analysis.checks import learning
 from torchmatrix.analysis.summarise import summarise
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.load import load

@@ -111,7 +111,7 @@ def test_the_catalog_is_consistent():
     assert known.exact("2.1") == "2.1.2" and known.exact("2.10") == "2.10.0"
     for version, release in known.releases.items():
         assert release.has(release.pypi)
-        assert f"{catalog.minor(version)}+{release.pypi}" in known.architectures
+        assert f"{catalog.minor(version)}+{release.pypi}" in known.gpu_code
         assert (release.numpy == "numpy<2") == (
             catalog.minor(version) in ("1.13", "2.0", "2.1", "2.2")
         )

@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from .. import breakdown
+from ..instruments import breakdown
 
 TEST_IMAGES = 10_000
 MOST_ORDERS = 32

@@ -2,7 +2,7 @@
 
 import math
 
-from torchmatrix.analysis.insight_records import (
+from torchmatrix.analysis.insights.models import (
     Breakdown,
     Diagnosis,
     Insights,

@@ -1,24 +1,20 @@
 """One row against the baseline, on one workload."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import fmean, median
 
-from torchmatrix.analysis import findings, gpu_use, operators, probes, stats
-from torchmatrix.analysis.numbers import Numbers
-from torchmatrix.analysis.speed import Judge, in_words
-from torchmatrix.analysis.summary import Finding, Result, Verdict, worst_first
+from torchmatrix.analysis import probes, stats
+from torchmatrix.analysis.checks import CHECKS, VERBS, notices, speed
+from torchmatrix.analysis.insights import operators
+from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
+from torchmatrix.analysis.summary import Finding, Result, Verdict
 from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.requirements import name_of
 from torchmatrix.plan.rows import PlannedRow
-from torchmatrix.records.run import Probe, Run
+from torchmatrix.records.run import Run
 from torchmatrix.records.samples import Failure
 from torchmatrix.records.series import Series
-
-# Below this, one more warning or one lazy import decides the ratio.
-SHORTEST_GATED_S = 0.05
 
 
 def _mean(values: list[float]) -> float:
@@ -55,130 +51,55 @@ def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> R
     )
 
 
-@dataclass(frozen=True)
-class Comparison:
-    run: Run
-    judge: Judge
-    workload: Workload
-    baseline: Series
-    baseline_result: Result
-    baseline_row: PlannedRow
-    probes: dict[str, Probe]
+def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
+    """The one place where a row passes or fails."""
+    findings = [statement for statement in said if isinstance(statement, Finding)]
+    untested = [statement for statement in said if isinstance(statement, Untested)]
+    gate: Verdict = "inconclusive" if any(gap.blocks for gap in untested) else "pass"
+    if any(finding.fails for finding in findings):
+        gate = "fail"
+    return result.but(
+        gate=gate if has_gate else None,
+        findings=sorted(findings, key=lambda f: (not f.fails, list(VERBS).index(f.kind))),
+        notes=[statement.text for statement in said if isinstance(statement, Remark)],
+        not_tested=[gap.text for gap in untested if gap.text],
+        undecided=[name for gap in untested for name in gap.numbers],
+        needs_rounds=gate != "fail" and any(gap.needs_rounds for gap in untested),
+    )
 
-    @property
-    def gated(self) -> bool:
-        return self.run.request.command != "run"
 
-    def of(self, row: PlannedRow, series: Series) -> Result:
-        result = describe(self.workload, row, series, self.run)
-        if self.baseline_result.status != "ok" or not self.baseline.pilot:
-            return result.but(gate="inconclusive")
-        if lost := self._lost_packages(row, result):
-            reason = f"{listed(lost)} could not be installed beside its torch: {result.reason}"
-            return result.but(status="build-failed", reason=reason, gate="inconclusive")
-        if result.status != "ok":
-            failure = series.failure if result.status != "build-failed" else None
-            crashed = [findings.crash(failure, self.baseline)] if failure else []
-            return result.but(findings=crashed, gate="fail" if crashed else "inconclusive")
-        result = self._with_speed(result.but(gate="inconclusive"), series)
-        result = self._with_behaviour(result, row, series)
-        ordered = worst_first(result.findings)
-        return result.but(
-            findings=ordered,
-            gate="fail" if any(finding.fails for finding in ordered) else result.gate,
-            explanation=operators.explain(self.baseline.profile, series.profile),
-        )
+def _lost_packages(pair: Pair, reason: str) -> list[str]:
+    """Lists the packages that could not be carried over, if a missing module may be one's."""
+    probe = probes.probes_of(pair.run).get(pair.row.name)
+    if not probe or "ModuleNotFoundError" not in reason or "No module named 'torch." in reason:
+        return []
+    return [name for name in map(name_of, pair.row.keep) if name not in probe.packages]
 
-    def _lost_packages(self, row: PlannedRow, result: Result) -> list[str]:
-        """A missing module is not torch's fault, where a package could not be carried over."""
-        probe = self.probes.get(row.name)
-        if not probe or "ModuleNotFoundError" not in (result.reason or ""):
-            return []
-        of_torch = "No module named 'torch." in (result.reason or "")
-        return [n for n in map(name_of, row.keep) if n not in probe.packages and not of_torch]
 
-    def _not_reached(self, row: PlannedRow, series: Series) -> Iterator[str]:
-        if not (pilot := series.pilot):
-            return
-        if self.workload.kind == "script" and pilot.steps == self.workload.max_steps:
-            yield f"all that the script does after optimizer step {pilot.steps}"
-        if self.workload.kind == "command":
-            yield "memory, which is not read from a command"
-        if doubt := gpu_use.doubt(row.device, pilot):
-            yield gpu_use.IN_WORDS[doubt]
+def _crash(failure: Failure, baseline: Series) -> Finding:
+    return Finding(
+        kind="crash",
+        key=f"{failure.status} {failure.message.partition(':')[0]} {failure.where}",
+        message=f"{failure.where}: {failure.message}" if failure.where else failure.message,
+        fails=True,
+        details=notices.announcement(failure, baseline),
+    )
 
-    def _with_speed(self, result: Result, series: Series) -> Result:
-        pairs = series.paired_with(self.baseline)
-        if not pairs:
-            return result
-        times = [(base.seconds or 1, own.seconds or 1) for base, own in pairs]
-        estimate = self.judge.estimate(times)
-        ratio = self.judge.ratio(estimate)
-        result = self._with_parts(result.but(**dict(ratio)), series)
-        if self.gated and max(map(fmean, zip(*times, strict=True))) < SHORTEST_GATED_S:
-            short = f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms"
-            gate: Verdict = "pass" if estimate.n >= stats.LEAST_ROUNDS else "inconclusive"
-            return result.but(gate=gate, speed="unclear", not_tested=[short])
-        gate = self.judge.gate(estimate)
-        if gate == "fail" or (ratio.ratio_high or 1) < 1 - self.judge.margin:
-            finding = Finding(kind="speed", message=in_words(ratio), fails=gate == "fail")
-            result = result.but(findings=[finding, *result.findings])
-        if not self.judge.is_settled(estimate, self.gated):
-            needed = estimate.rounds_until(lambda later: self.judge.is_settled(later, self.gated))
-            round_s = median(max(base.round_s, own.round_s) for base, own in pairs)
-            result = result.but(
-                rounds_needed=needed, more_s=needed and (needed - estimate.n) * round_s
-            )
-        odd = stats.outliers([math.log(own / base) for base, own in times], self.judge.margin)
-        rounds = listed(str(pairs[place][0].round) for place in odd)
-        note = f"Round {rounds} lies far from the others. It counts, but trust the interval less."
-        return result.but(gate=gate, notes=[note] if odd else [])
 
-    def _with_parts(self, result: Result, series: Series) -> Result:
-        times: dict[str, list[tuple[float, float]]] = {}
-        for base, own in series.paired_with(self.baseline):
-            for name in (name for name in base.parts if name in own.parts):
-                times.setdefault(name, []).append((base.parts[name], own.parts[name]))
-        estimates = {name: self.judge.estimate(pairs) for name, pairs in times.items()}
-        parts = {name: self.judge.ratio(estimate) for name, estimate in estimates.items()}
-        gates = {name: self.judge.gate(estimate) for name, estimate in estimates.items()}
-        changed = [
-            Finding(
-                kind="speed",
-                key=name,
-                message=f"{name}: {in_words(ratio)}",
-                fails=gates[name] == "fail",
-            )
-            for name, ratio in sorted(parts.items(), key=lambda item: -(item[1].ratio or 1))
-            if gates[name] == "fail" or (ratio.ratio_high or 1) < 1 - self.judge.margin
-        ]
-        unsure = [name for name, gate in gates.items() if gate == "inconclusive"]
-        untested = [
-            f"small changes in {len(unsure)} of its {len(parts)} parts, which need more rounds"
-        ]
-        return result.but(parts=parts, findings=changed, not_tested=untested if unsure else [])
-
-    def _with_behaviour(self, result: Result, row: PlannedRow, series: Series) -> Result:
-        gate = self.run.settings.gate
-        found = list(result.findings)
-        if gate.warnings != "ignore":
-            found += findings.new_warnings(self.baseline, series, gate.warnings == "fail")
-        if row.params != self.baseline_row.params and not self.gated:
-            return result.but(findings=found)  # they do different work on purpose
-        draws = probes.changed_draws(
-            self.probes.get(self.baseline_row.name), self.probes.get(row.name)
-        )
-        numbers = Numbers(gate, self.workload.metrics, draws)
-        numbers.compare(self.baseline, series, self.judge.sequential)
-        untested = [*result.not_tested, *numbers.not_tested, *self._not_reached(row, series)]
-        is_open = numbers.undecided or (
-            gpu_use.doubt(row.device, series.pilot) == "unused"
-            and row.name in self.run.plan.wants_cuda
-        )
-        return result.but(
-            findings=found + numbers.findings + findings.memory(self.baseline, series, gate.memory),
-            notes=result.notes + (numbers.notes if self.gated else []),
-            not_tested=untested,
-            undecided=numbers.undecided,
-            gate="inconclusive" if is_open else result.gate,
-        )
+def compare(pair: Pair) -> Result:
+    run, baseline, series = pair.run, pair.baseline, pair.candidate
+    result = describe(pair.workload, pair.row, series, run)
+    baseline_works = describe(pair.workload, run.plan.baseline_row, baseline, run).status == "ok"
+    said: list[Statement] = [Untested(blocks=True)]
+    if series is baseline or not (baseline_works and baseline.pilot):
+        said += [statement for check in CHECKS for statement in check.alone(pair)]
+    elif lost := _lost_packages(pair, result.reason or ""):
+        reason = f"{listed(lost)} could not be installed beside its torch: {result.reason}"
+        result = result.but(status="build-failed", reason=reason)
+    elif result.status == "ok":
+        said = [statement for check in CHECKS for statement in check.compare(pair)]
+        explanation = operators.explain(baseline.profile, series.profile)
+        result = speed.with_ratios(result, pair).but(explanation=explanation)
+    elif series.failure and result.status != "build-failed":
+        said.append(_crash(series.failure, baseline))
+    return _decided(result, said, has_gate=series is not baseline)

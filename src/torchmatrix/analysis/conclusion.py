@@ -1,18 +1,9 @@
 """The result in one plain sentence."""
 
+from torchmatrix.analysis.checks import VERBS
 from torchmatrix.analysis.speed import in_words
-from torchmatrix.analysis.summary import Kind, Result, Verdict
+from torchmatrix.analysis.summary import Result, Verdict
 from torchmatrix.basics.text import duration, listed
-
-_FAILS: dict[Kind, str] = {
-    "crash": "crashes",
-    "numbers": "changes the results",
-    "random-stream": "draws other random numbers",
-    "not-learning": "does not learn",
-    "speed": "is slower",
-    "memory": "needs more memory",
-    "warning": "raises new warnings",
-}
 
 
 def _rows(results: list[Result]) -> tuple[str, bool]:
@@ -63,7 +54,7 @@ def of_check(verdict: Verdict, baselines: list[Result], candidates: list[Result]
         kinds: dict[str, dict[str, None]] = {}
         for result in candidates:
             for finding in (finding for finding in result.findings if finding.fails):
-                kinds.setdefault(result.environment, {})[_FAILS[finding.kind]] = None
+                kinds.setdefault(result.environment, {})[VERBS[finding.kind]] = None
         failures = "; ".join(f"{row} {listed(what)}" for row, what in list(kinds.items())[:4])
         return f"Against {baseline}, {failures}{'; and more' if len(kinds) > 4 else ''}."
     if verdict == "pass":

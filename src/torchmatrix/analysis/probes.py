@@ -105,7 +105,7 @@ def changed_draws(before: Probe | None, after: Probe | None) -> list[str]:
 def summaries(stored: Stored) -> list[EnvironmentSummary]:
     run = stored.run
     probes = probes_of(run)
-    baseline = next(row for row in run.plan.rows if row.name == run.plan.baseline)
+    baseline = run.plan.baseline_row
     found = []
     for row in run.plan.rows:
         probe, first = probes.get(row.name), probes.get(baseline.name)

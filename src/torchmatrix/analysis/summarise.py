@@ -1,50 +1,54 @@
 """A stored run to its summary."""
 
+import itertools
 from collections.abc import Iterator
 
-from torchmatrix.analysis import conclusion, findings, gpu_use, probes
-from torchmatrix.analysis.compare import Comparison, describe
-from torchmatrix.analysis.insights import with_insights
+from torchmatrix.analysis import conclusion, gpu_use, probes
+from torchmatrix.analysis.compare import compare
+from torchmatrix.analysis.insights import breakdown, published, sweeps
+from torchmatrix.analysis.insights.models import Insights
+from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.speed import Judge
 from torchmatrix.analysis.summary import Result, Summary, Verdict
 from torchmatrix.basics.errors import Exit
 from torchmatrix.basics.text import listed
-from torchmatrix.plan.rows import NO_GPU, NOT_RUN_EARLIER
 from torchmatrix.records.run import Run
 from torchmatrix.records.series import series_of
 from torchmatrix.records.store import Stored
 
 LEAST_AUTO_ROUNDS = 5
 LEAST_AUTO_ROUNDS_WITH_PARTS = 12
-_EXCUSES = (NO_GPU, NOT_RUN_EARLIER)
 
 
 def _results(stored: Stored) -> list[Result]:
     run, series = stored.run, series_of(stored)
-    baseline_row = next(row for row in run.plan.rows if row.name == run.plan.baseline)
-    pilots = [series[workload.name, baseline_row.name].pilot for workload in run.workloads]
-    timings = sum(1 + len(pilot.parts if pilot else {}) for pilot in pilots)
-    comparisons = max(1, timings * (len(run.plan.runnable) - 1))
-    judge = Judge(run.settings.margin, comparisons, run.sequential)
-    results = []
-    for workload in run.workloads:
-        baseline = series[workload.name, baseline_row.name]
-        first = describe(workload, baseline_row, baseline, run)
-        if run.request.command != "run" and run.settings.gate.warnings != "ignore":
-            first = first.but(findings=findings.deprecations(baseline))
-        comparison = Comparison(
-            run, judge, workload, baseline, first, baseline_row, probes.probes_of(run)
-        )
-        results += [
-            first if row is baseline_row else comparison.of(row, series[workload.name, row.name])
-            for row in run.plan.rows
-        ]
-    return results
+    baselines = [series[workload.name, run.plan.baseline] for workload in run.workloads]
+    timings = sum(1 + len(one.pilot.parts if one.pilot else {}) for one in baselines)
+    judge = Judge(
+        run.settings.margin, max(1, timings * (len(run.plan.runnable) - 1)), run.sequential
+    )
+    return [
+        compare(Pair(run, workload, baseline, series[workload.name, row.name], row, judge))
+        for workload, baseline in zip(run.workloads, baselines, strict=True)
+        for row in run.plan.rows
+    ]
+
+
+def _insights(stored: Stored, results: list[Result]) -> Insights:
+    run, series = stored.run, series_of(stored)
+    breakdowns = [
+        breakdown.of(workload, row, own, run.host)
+        for workload, row in itertools.product(run.workloads, run.plan.rows)
+        if (own := series[workload.name, row.name]).pilot and not own.failure
+    ]
+    return Insights(
+        breakdowns=breakdowns, sweeps=sweeps.of(run, results), published=published.of(run, results)
+    )
 
 
 def _verdict(run: Run, candidates: list[Result]) -> Verdict | None:
     gates = {result.gate for result in candidates}
-    if run.request.command == "run":
+    if not run.is_gated:
         return None
     if "fail" in gates:
         return "fail"
@@ -54,10 +58,9 @@ def _verdict(run: Run, candidates: list[Result]) -> Verdict | None:
 def _status(run: Run, verdict: Verdict | None, results: list[Result]) -> Exit:
     if verdict == "fail":
         return Exit.GATE_FAILED
-    # A matrix may hold GPU rows beside CPU rows, and is still worth running without a GPU.
-    excused = verdict is None and any(result.status == "ok" for result in results)
-    reasons = [*_EXCUSES, *(row.skip for row in run.plan.rows if row.skip and run.plan.adapts)]
-    if any(r.status != "ok" and not (excused and r.reason in reasons) for r in results):
+    has_run = verdict is None and any(result.status == "ok" for result in results)
+    excused = {row.name for row in run.plan.rows if row.excused and has_run}
+    if any(result.status != "ok" and result.environment not in excused for result in results):
         return Exit.NOT_RUN
     return Exit.INCONCLUSIVE if verdict == "inconclusive" else Exit.OK
 
@@ -80,7 +83,7 @@ def _not_tested(stored: Stored, results: list[Result]) -> list[str]:
         why = "every row ran on the CPU" if run.host.gpus else "this host has no NVIDIA GPU"
         found.append(f"CUDA was not exercised: {why}")
     many = len(run.workloads) > 1
-    for result in results if run.request.command != "run" else []:
+    for result in results if run.is_gated else []:
         found += [
             f"{result.workload}: {text}" if many else text
             for text in result.not_tested
@@ -99,7 +102,7 @@ def _notes(stored: Stored) -> list[str]:
         f"{listed(names, 3)} ran whole, not in turns: {why}." for why, names in reasons.items()
     ]
     limits = {
-        workload.name: workload.max_steps for workload in run.workloads if workload.kind == "script"
+        workload.name: workload.max_steps for workload in run.workloads if workload.traits.prints
     }
     for name in dict.fromkeys(
         s.workload for s in stored.pilots if limits.get(s.workload) and s.seconds and not s.steps
@@ -133,7 +136,7 @@ def _method(stored: Stored) -> str:
 
 def summarise(stored: Stored) -> Summary:
     run = stored.run
-    results, insights = with_insights(stored, _results(stored))
+    results = _results(stored)
     baselines = [result for result in results if result.environment == run.plan.baseline]
     candidates = [result for result in results if result.environment != run.plan.baseline]
     verdict = _verdict(run, candidates)
@@ -148,7 +151,7 @@ def summarise(stored: Stored) -> Summary:
         margin=run.settings.margin,
         finished=run.finished,
         quick=run.settings.quick,
-        insights=insights,
+        insights=_insights(stored, results),
         results=results,
         environments=probes.summaries(stored),
         not_tested=_not_tested(stored, results),
@@ -163,7 +166,6 @@ def is_settled(summary: Summary, workload: str) -> bool:
     working = [r for r in summary.results if r.workload == workload and r.status == "ok"]
     least = LEAST_AUTO_ROUNDS_WITH_PARTS if any(r.parts for r in working) else LEAST_AUTO_ROUNDS
     is_open = [
-        result.gate == "inconclusive" if summary.verdict else result.speed == "unclear"
-        for result in working
+        result.needs_rounds if summary.verdict else result.speed == "unclear" for result in working
     ]
     return all(result.n >= least for result in working) and not any(is_open)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from torchmatrix.analysis.insight_records import Insights
+from torchmatrix.analysis.insights.models import Insights
 from torchmatrix.basics.errors import Exit
 from torchmatrix.basics.model import Model
 from torchmatrix.records.run import FORMAT
@@ -10,30 +10,16 @@ from torchmatrix.records.samples import Status
 
 Speed = Literal["same", "slower", "faster", "unclear"]
 Verdict = Literal["pass", "fail", "inconclusive"]
-Kind = Literal["crash", "numbers", "random-stream", "not-learning", "speed", "memory", "warning"]
-WORST_FIRST: tuple[Kind, ...] = (
-    "crash",
-    "numbers",
-    "random-stream",
-    "not-learning",
-    "speed",
-    "memory",
-    "warning",
-)
 
 
 class Finding(Model):
-    kind: Kind
+    kind: str
     message: str
     fails: bool = False
     """Whether it fails the gate."""
     key: str = ""
     """Equal for the same finding in another run."""
     details: list[str] = []
-
-
-def worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (not f.fails, WORST_FIRST.index(f.kind)))
 
 
 class Ratio(Model):
@@ -82,6 +68,8 @@ class Result(Ratio):
     startup_s: float | None = None
     memory_bytes: float | None = None
     gate: Verdict | None = None
+    needs_rounds: bool = False
+    """Whether more rounds may decide what is still open."""
     rounds_needed: int | None = None
     """In all, to settle what is still open."""
     more_s: float | None = None

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.basics import progress
+from torchmatrix.basics import paths, progress
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import one_line, slug
 
@@ -58,3 +58,10 @@ def device(
     folder = Path(os.environ.get("TORCHMATRIX_LOCKS") or common)
     folder.mkdir(parents=True, exist_ok=True)
     return hold(folder / f"torchmatrix-{slug(name)}.lock", f"the {name}", shared=shared, wait=wait)
+
+
+def cache_in_use(shared: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Locks the cache. Runs share it, and deleting from it needs it alone."""
+    return hold(
+        paths.cache("facts").parent / "tm-cache.lock", "the cache", shared=shared, wait=shared
+    )

@@ -13,6 +13,7 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
 
     def but(self: M, **changes: Any) -> M:
+        """Returns a copy with these fields changed. A mypy plugin checks their names and types."""
         return self.model_copy(update=changes)
 
 

@@ -8,6 +8,7 @@ from torchmatrix.analysis.across import compare_runs
 from torchmatrix.analysis.summarise import summarise
 from torchmatrix.basics import locking, paths, progress
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
+from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.text import size
 from torchmatrix.cli.options import MatrixOptions, Overrides, UpgradeOptions
 from torchmatrix.cli.requests import request_for
@@ -19,7 +20,6 @@ from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import Item, Paragraph, Table
 from torchmatrix.workflow import doctor
 from torchmatrix.workflow.prepare import prepare_rows
-from torchmatrix.workflow.run import cache_in_use
 from torchmatrix.workflow.setup import set_up
 
 SCHEMA_FILE = "matrix.schema.json"

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from torchmatrix.analysis.across import compare_runs
-from torchmatrix.analysis.summary import WORST_FIRST
+from torchmatrix.analysis.checks import VERBS
 from torchmatrix.basics import progress
 from torchmatrix.basics.errors import Exit, UsageError
 from torchmatrix.basics.text import printable, suggestion
@@ -106,8 +106,8 @@ def bisect(
 ) -> Exit:
     if not (upgrade.baseline and upgrade.candidates and len(upgrade.candidates) == 1):
         raise UsageError("bisect needs two releases, such as --from 2.5.1 --to 2.8.0.")
-    if kind and kind not in WORST_FIRST:
-        raise UsageError(f"--kind {kind} is unknown. {suggestion(kind, WORST_FIRST)}")
+    if kind and kind not in VERBS:
+        raise UsageError(f"--kind {kind} is unknown. {suggestion(kind, VERBS)}")
     releases = releases_between(upgrade.baseline, upgrade.candidates[0])
     request = request_for("check", upgrade, MatrixOptions(), overrides)
     if upgrade.index:

@@ -1,10 +1,11 @@
 """A matrix with its lists expanded: what the rest of the program works with."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from torchmatrix.basics.model import Model
-from torchmatrix.config.builtins import BUILTINS
+from torchmatrix.config.builtins import BUILTINS, Builtin
+from torchmatrix.config.kinds import KINDS, Kind
 from torchmatrix.config.settings import Settings
 
 
@@ -38,7 +39,8 @@ class Row(Model):
 
 class Workload(Model):
     name: str
-    kind: Literal["builtin", "steps", "script", "command"]
+    kind: str
+    """A key of KINDS."""
     target: str
     """A built-in's name, or a path within `project`."""
     project: str = "."
@@ -49,11 +51,19 @@ class Workload(Model):
     mounts: list[str] = []
     gpu_only: bool = False
 
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def builtin(self) -> Builtin | None:
+        return None if self.traits.is_users else BUILTINS[self.target]
+
     def params_for(self, row: Row) -> dict[str, Any]:
         params = {**self.params, **row.params}
-        if self.kind != "builtin":
+        if not self.builtin:
             return params
-        known = BUILTINS[self.target].params
+        known = self.builtin.params
         return known(**{k: v for k, v in params.items() if k in known.model_fields}).model_dump()
 
 

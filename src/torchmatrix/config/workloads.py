@@ -7,14 +7,13 @@ from typing import Any
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import slug, suggestion
 from torchmatrix.config.builtins import BUILTINS
+from torchmatrix.config.kinds import KINDS
 from torchmatrix.config.matrix import Row, Workload
 from torchmatrix.config.naming import numbered, params_label
 from torchmatrix.config.reader import Document
 from torchmatrix.config.rows import MOST_ROWS, product
 from torchmatrix.config.schema import MatrixSpec, WorkloadSpec
 from torchmatrix.config.section import validate
-
-KINDS = ("builtin", "steps", "script", "command")
 
 
 def _within(path: str, folder: Path) -> str | None:
@@ -45,7 +44,7 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
             raise UsageError(f"{where}: `max_steps` cannot reach into a command. Use `script`.")
         name, target, args = slug(Path(spec.command[0]).name), "", spec.command + args
     else:
-        path = _existing(spec.script or spec.steps or "", root, where)
+        path = _existing(getattr(spec, kinds[0]), root, where)
         if not os.path.isfile(path):
             raise UsageError(f"{where}: {path} is not a file. Name the Python file to run.")
         project = root if _within(path, root) else Path(path).parent
@@ -65,11 +64,11 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
 
 
 def _check_row_params(rows: list[Row], workloads: list[Workload]) -> None:
-    builtins = {BUILTINS[w.target].params for w in workloads if w.kind == "builtin"}
+    builtins = {w.builtin.params for w in workloads if w.builtin}
     known = {name for params in builtins for name in params.model_fields}
     for row in rows:
         unknown = sorted(set(row.params) - known)
-        if unknown and all(workload.kind == "builtin" for workload in workloads):
+        if unknown and all(workload.builtin for workload in workloads):
             hint = suggestion(unknown[0], known)
             raise UsageError(f"{row.origin}: no workload has a parameter `{unknown[0]}`. {hint}")
         for params in builtins:

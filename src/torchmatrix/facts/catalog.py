@@ -39,6 +39,8 @@ class Architectures(Model):
     sm: list[int] = []
     ptx: int | None = None
     oldest: int = 0
+    builds: str
+    """Such as `2.6+cu124 2.7+cu126`."""
 
     def runs_on(self, sm: int) -> bool:
         """Code runs on later GPUs of its major version. Only PTX crosses a major version."""
@@ -52,7 +54,13 @@ class Catalog(Model):
     releases: dict[str, Release]
     toolkits: dict[str, Toolkit]
     drivers: dict[str, str]
-    architectures: dict[str, Architectures]
+    architectures: list[Architectures]
+
+    @property
+    def gpu_code(self) -> dict[str, Architectures]:
+        """By build, oldest first."""
+        pairs = [(build, code) for code in self.architectures for build in code.builds.split()]
+        return dict(sorted(pairs, key=lambda pair: Version(pair[0])))
 
     @property
     def newest(self) -> str:

@@ -8,13 +8,13 @@ from torchmatrix.analysis.stats import MOST_ROUNDS
 from torchmatrix.analysis.summarise import summarise
 from torchmatrix.analysis.summary import Summary
 from torchmatrix.basics import locking, progress
+from torchmatrix.basics.text import listed
 from torchmatrix.measure import schedule as schedules
 from torchmatrix.measure.ledger import Ledger
-from torchmatrix.measure.rounds import Rounds, Taken
-from torchmatrix.measure.sampler import Contender, Inputs
+from torchmatrix.measure.passes import Passes, Taken
+from torchmatrix.measure.sampler import Contender
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import series_of
-from torchmatrix.workflow.setup import Setup
 
 Settled = Callable[[Summary, str], bool]
 
@@ -32,18 +32,25 @@ def devices_held(contenders: list[Contender]) -> Iterator[None]:
 
 @dataclass
 class Campaign:
-    rounds: Rounds
+    passes: Passes
     contenders: list[Contender]
     ledger: Ledger
 
     def run(self, settled: Settled) -> None:
         self.take_pilots()
+        self._warn_of_unseen_metrics()
         self.take_rounds(settled)
-        if self.ledger.results.run.request.command == "explain":
+        if self.ledger.run.request.command == "explain":
             self.take_profiles()
 
+    def _warn_of_unseen_metrics(self) -> None:
+        workload, results = self.passes.workload, self.ledger.results
+        pilot = series_of(results)[workload.name, results.run.plan.baseline].pilot
+        if pilot and not pilot.failure and (unseen := workload.metrics.keys() - pilot.metrics):
+            progress.say(f"{workload.name}: no output matches the metric {listed(sorted(unseen))}")
+
     def _own(self, samples: list[Sample]) -> list[Sample]:
-        return [sample for sample in samples if sample.workload == self.rounds.workload.name]
+        return [sample for sample in samples if sample.workload == self.passes.workload.name]
 
     def working(self) -> list[Contender]:
         """None, where a check has nothing left to compare."""
@@ -51,7 +58,7 @@ class Campaign:
         failed = {s.environment for s in self._own(results.pilots + results.samples) if s.failure}
         rows = {c.row.name: c for c in self.contenders if c.row.name not in failed}
         comparable = results.run.plan.baseline in rows and len(rows) > 1
-        return list(rows.values()) if comparable or results.run.request.command == "run" else []
+        return list(rows.values()) if comparable or not results.run.is_gated else []
 
     def without_pilot(self) -> list[Contender]:
         done = {sample.environment for sample in self._own(self.ledger.results.pilots)}
@@ -67,29 +74,29 @@ class Campaign:
 
     def missing_rounds(self, settled: Settled) -> list[int]:
         """With `repeats: auto`, the most that may still be needed."""
-        settings, spent = self.rounds.settings, self.spent()
+        settings, spent = self.passes.settings, self.spent()
         total = settings.repeats
         if not isinstance(total, int):
             pace = sum(spent.values()) / len(spent) if spent else 0
             total = min(MOST_ROUNDS, int(settings.max_time / pace)) if pace else 1
-            if settled(summarise(self.ledger.results), self.rounds.workload.name):
+            if settled(summarise(self.ledger.results), self.passes.workload.name):
                 return []
         return [n for n in range(1, total + 1) if n not in spent] if self.working() else []
 
     def take_pilots(self) -> None:
-        baseline = self.ledger.results.run.plan.baseline
+        baseline = self.ledger.run.plan.baseline
         # Candidates first, so that a crash shows without waiting for the baseline.
         if not (waiting := sorted(self.without_pilot(), key=lambda c: c.row.name == baseline)):
             return
-        with progress.task(f"{self.rounds.workload.name}: pilots") as update:
+        with progress.task(f"{self.passes.workload.name}: pilots") as update:
             for count, contender in enumerate(waiting):
                 update(count, len(waiting))
-                self.ledger.add("pilots", self.rounds.pilot(contender))
+                self.ledger.add(self.passes.pilot(contender))
 
     def take_rounds(self, settled: Settled) -> None:
         if not self.working():
             return
-        with progress.task(f"{self.rounds.workload.name}: rounds") as update:
+        with progress.task(f"{self.passes.workload.name}: rounds") as update:
             while missing := self.missing_rounds(settled):
                 done = len(self.spent())
                 update(done, done + len(missing))
@@ -98,56 +105,47 @@ class Campaign:
     def take_round(self, number: int) -> None:
         if not (working := self.working()):
             return
-        results, name = self.ledger.results, self.rounds.workload.name
+        results, name = self.ledger.results, self.passes.workload.name
         pilots = {sample.environment: sample for sample in self._own(results.pilots)}
         schedule = self._schedule(pilots)
         series = series_of(results)
         earlier = {c.row.name: series[name, c.row.name].times for c in working}
-        samples: Iterable[Taken] = self.rounds.round(number, working, schedule, pilots, earlier)
+        samples: Iterable[Taken] = self.passes.round(number, working, schedule, pilots, earlier)
         if schedule.turns:
             samples = list(samples)
             if any(schedules.collided(taken.sample) for taken in samples):
-                self.ledger.update(schedules={**results.run.schedules, name: schedules.COLLISION})
-                samples = self.rounds.round(
+                self.ledger.update(
+                    self.ledger.run.but(
+                        schedules={**results.run.schedules, name: schedules.COLLISION}
+                    )
+                )
+                samples = self.passes.round(
                     number, working, self._schedule(pilots), pilots, earlier
                 )
         for taken in samples:
-            self.ledger.add("samples", taken)
+            self.ledger.add(taken)
 
     def _schedule(self, pilots: dict[str, Sample]) -> schedules.Schedule:
         """From the pilots alone, so that it stays the same when a row fails later."""
-        run, name = self.ledger.results.run, self.rounds.workload.name
+        run, name = self.ledger.run, self.passes.workload.name
         if name in run.schedules:
             return schedules.Schedule(turns=False)
         rows = [c.row for c in self.contenders if not pilots[c.row.name].failure]
         schedule = schedules.decide(
             run.settings.schedule, rows, [pilots[row.name] for row in rows], run.host
         )
+        if schedule.caveat and (caveat := f"{name} {schedule.caveat}") not in run.plan.notes:
+            progress.say(caveat)
+            self.ledger.update(
+                self.ledger.run.but(plan=run.plan.but(notes=[*run.plan.notes, caveat]))
+            )
         if schedule.why_whole:
-            self.ledger.update(schedules={**run.schedules, name: schedule.why_whole})
+            self.ledger.update(
+                self.ledger.run.but(schedules={**run.schedules, name: schedule.why_whole})
+            )
         return schedule
 
     def take_profiles(self) -> None:
         for contender in self.without_profile():
-            with progress.task(f"{self.rounds.workload.name}: profiling {contender.row.name}"):
-                self.ledger.add("profiles", self.rounds.profile(contender))
-
-
-def measure_all(
-    setup: Setup,
-    contenders: list[Contender],
-    inputs: dict[str, Inputs],
-    ledger: Ledger,
-    settled: Settled,
-) -> None:
-    if not contenders:
-        return
-    if setup.settings.slurm:
-        from torchmatrix.slurm.cluster import Cluster
-
-        Cluster(setup.settings.slurm, contenders, inputs, ledger, settled).run()
-        return
-    with devices_held(contenders):
-        for workload in setup.workloads:
-            rounds = Rounds(workload, inputs[workload.name], setup.settings)
-            Campaign(rounds, contenders, ledger).run(settled)
+            with progress.task(f"{self.passes.workload.name}: profiling {contender.row.name}"):
+                self.ledger.add(self.passes.profile(contender))

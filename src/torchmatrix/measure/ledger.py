@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from torchmatrix.basics import progress
 from torchmatrix.basics.text import one_line
-from torchmatrix.measure.rounds import Taken
-from torchmatrix.records.samples import Sample
-from torchmatrix.records.store import RunFolder, Stage, Stored, file_name
+from torchmatrix.measure.passes import Taken
+from torchmatrix.records.run import Run
+from torchmatrix.records.store import RunFolder, Stored, file_name
 
 
 class Ledger:
@@ -14,12 +14,16 @@ class Ledger:
         self.folder = folder
         self.results = results
 
-    def update(self, **changes: object) -> None:
-        self.results = replace(self.results, run=self.results.run.but(**changes))
-        self.folder.save(self.results.run)
+    @property
+    def run(self) -> Run:
+        return self.results.run
 
-    def add(self, stage: Stage, taken: Taken) -> Sample:
-        sample = taken.sample
+    def update(self, run: Run) -> None:
+        self.results = replace(self.results, run=run)
+        self.folder.save(run)
+
+    def add(self, taken: Taken) -> None:
+        sample, stage = taken.sample, taken.belongs_to
         names = (sample.workload, sample.environment)
         if stage != "samples" or sample.failure or sample.round == 1:
             step = f"round{sample.round}" if sample.round else stage.removesuffix("s")
@@ -35,4 +39,3 @@ class Ledger:
             )
         self.folder.append(stage, sample)
         getattr(self.results, stage).append(sample)
-        return sample

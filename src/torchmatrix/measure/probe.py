@@ -8,9 +8,11 @@ from packaging.version import InvalidVersion, Version
 from torchmatrix.basics import paths, project
 from torchmatrix.basics.errors import RowError
 from torchmatrix.basics.model import content_key
+from torchmatrix.basics.protocol import Job
 from torchmatrix.config.rows import wheel_for
 from torchmatrix.facts import catalog
-from torchmatrix.measure.sampler import Contender, Entry, Inputs, failure_of, log_of, run_together
+from torchmatrix.measure.answers import failure_of, log_of
+from torchmatrix.measure.sampler import Contender, Entry, Inputs, run_together
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Probe
 
@@ -18,19 +20,18 @@ PROBE_TIMEOUT_S = 300
 
 
 def _ask(contender: Contender, inputs: Inputs) -> Probe:
-    job = {"kind": "probe", "target": "", "args": [], "seed": 0, "timeout": PROBE_TIMEOUT_S}
-    entry = Entry(contender, job)
+    entry = Entry(contender, Job("probe", seed=0, timeout=PROBE_TIMEOUT_S))
     run_together([entry], inputs)
     if failure := failure_of(entry):
-        raise RowError(f"the environment does not work: {failure.message}", log_of(entry.answer))
-    return Probe.model_validate(entry.answer["probe"])
+        raise RowError(f"the environment does not work: {failure.message}", log_of(entry))
+    return Probe.model_validate(entry.answer.record["probe"])
 
 
 def _ask_once(contender: Contender, inputs: Inputs) -> Probe:
     """An answer holds until the next boot, unless the environment or its GPU may have changed."""
     if contender.gpu or contender.environment.mutable or os.environ.get("PYTHONPATH"):
         return _ask(contender, inputs)
-    code = project.digest(inputs.bench / "probe.py")
+    code = project.digest(inputs.bench / "runners/probe.py")
     key = content_key(contender.environment.key, contender.variables, code, psutil.boot_time())
     file = paths.cache("facts") / f"{key}.probe"
     if not file.exists():

@@ -27,6 +27,7 @@ class Schedule(Model):
     spare_bytes: int = 0
     """Memory that each row's supervisor warms for it."""
     why_whole: str | None = None
+    caveat: str | None = None
 
 
 def _room_bytes(usages: list[Usage], host: Host) -> float:
@@ -50,7 +51,7 @@ def decide(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host) 
     usages = [pilot.usage or Usage() for pilot in pilots]
     if wish == "whole" or len(rows) < 2:
         return Schedule(turns=False)
-    if wish == "auto" and (reason := _against_turns(rows, usages, host)):
+    if (reason := _against_turns(rows, usages, host)) and wish == "auto":
         return Schedule(turns=False, why_whole=reason)
     # Twice the growth, because the kernel does not hand out just the pages that were freed last.
     wanted = 2 * max((pilot.memory_bytes or 0 for pilot in pilots), default=0)
@@ -63,6 +64,7 @@ def decide(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host) 
         turn_s=2 * turn_s if is_parallel else turn_s,  # several threads take longer to wake
         one_core=not is_parallel and all(usage.one_thread for usage in usages),
         spare_bytes=max(0, int(spare)),
+        caveat=reason and f"takes turns as asked, but its times may be wrong: {reason}.",
     )
 
 

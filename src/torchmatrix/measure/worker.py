@@ -1,14 +1,16 @@
-"""The runner's end of the protocol. bench/supervisor.py is the other."""
+"""The host's end of the protocol. bench/supervisor.py is the other."""
 
 import json
 import time
 from typing import Any
 
+from torchmatrix.basics import protocol
 from torchmatrix.basics.errors import TorchmatrixError
+from torchmatrix.basics.protocol import Answer, Job, Progress, Turn
 from torchmatrix.engines.base import Pipe
 from torchmatrix.facts.advice import with_advice
 
-MARK = b"\x1etorchmatrix "
+MARK = protocol.MARK.encode()
 GRACE_S = 60
 FULL_BELOW_BYTES = 100e6
 KEPT_NOISE_BYTES = 20_000
@@ -18,38 +20,37 @@ LONGEST_WAIT_S = 1_000_000  # poll() takes no more than 2**31 ms
 class Worker:
     """One supervisor. Once it is lost, every call returns at once and `result` says why."""
 
-    def __init__(self, pipe: Pipe, job: dict[str, Any]) -> None:
+    def __init__(self, pipe: Pipe, job: Job) -> None:
         self.pipe = pipe
-        self.patience_s = min(job["timeout"] + GRACE_S, LONGEST_WAIT_S)
+        self.patience_s = min(job.timeout + GRACE_S, LONGEST_WAIT_S)
         self.unread = bytearray()
         self.noise = b""
         self.lost: str | None = None
-        self.ended = False
-        self.core: int | None = None
+        self.progress = Progress(ended=False)
         self._send(job)
 
     def wait_until_ready(self) -> None:
-        answer = self._answer()
-        self.ended, self.core = answer.get("ended", True), answer.get("core")
+        self.progress = Progress(**self._answer())
 
-    def take_turn(self, seconds: float | None, core: int | None) -> None:
-        self._send({"turn": seconds, "core": core})
-        self.ended = self._answer().get("ended", True)
+    def take_turn(self, turn: Turn) -> None:
+        self._send(turn)
+        self.progress = Progress(**self._answer())
 
     def finish(self) -> None:
-        self._send({"finish": True})
+        self._send(None)
 
-    def result(self) -> dict[str, Any]:
-        answer = self._answer()
-        is_full = answer.get("exit") and answer["free_bytes"] < FULL_BELOW_BYTES
+    def result(self) -> Answer:
+        answer = Answer(**self._answer())
+        is_full = answer.exit and answer.free_bytes < FULL_BELOW_BYTES
         # The machine's fault. Stored as a crash, it would fail the row for good.
-        if is_full and "No space left" in answer["stdout"] + answer["stderr"]:
+        if is_full and "No space left" in answer.stdout + answer.stderr:
             raise TorchmatrixError(with_advice("under a workload: No space left on device"))
-        return answer or {"lost": self.lost, "stderr": self.noise.decode(errors="replace")}
+        noise = self.noise.decode(errors="replace")
+        return Answer(lost=self.lost, stderr=noise) if self.lost else answer
 
-    def _send(self, message: dict[str, Any]) -> None:
+    def _send(self, message: Job | Turn | None) -> None:
         if not self.lost:
-            self.pipe.send(json.dumps(message).encode() + b"\n")
+            self.pipe.send(json.dumps(message and vars(message)).encode() + b"\n")
 
     def _answer(self) -> dict[str, Any]:
         deadline = time.monotonic() + self.patience_s
@@ -63,10 +64,10 @@ class Worker:
             try:
                 answer: dict[str, Any] = json.loads(line[len(MARK) :])
             except ValueError:
-                answer = {"error": "the workload wrote over its supervisor's answer"}
-            if "No space left" in answer.get("error", ""):
-                raise TorchmatrixError(f"a sample's scratch copy cannot be made: {answer['error']}")
-            self.lost = answer.get("error")
+                answer = {"lost": "the workload wrote over its supervisor's answer"}
+            self.lost = answer.get("lost")
+            if "No space left" in (self.lost or ""):
+                raise TorchmatrixError(f"a sample's scratch copy cannot be made: {self.lost}")
             if not self.lost:
                 return answer
         return {}

@@ -1,11 +1,11 @@
 """`--quick`: the same comparison with less work."""
 
-from torchmatrix.analysis.stats import LEAST_ROUNDS
 from torchmatrix.basics.text import listed
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.matrix import Matrix, Workload
 
 QUICK_STEPS = 20
+QUICK_ROUNDS = 3
 
 
 def _limits(workload: Workload, matrix: Matrix) -> dict[str, int]:
@@ -20,15 +20,15 @@ def _limits(workload: Workload, matrix: Matrix) -> dict[str, int]:
 
 
 def _shortened(workload: Workload, matrix: Matrix) -> tuple[Workload, str]:
-    if workload.kind == "builtin":
-        if any(BUILTINS[workload.target].quick.keys() & row.params for row in matrix.rows):
+    if workload.builtin:
+        if any(workload.builtin.quick.keys() & row.params for row in matrix.rows):
             return workload, "in full, because the rows set the length"
         limits = _limits(workload, matrix)
         how = listed(f"{name}={most}" for name, most in limits.items())
         return workload.but(
             params={**workload.params, **limits}
         ), f"with {how}" if how else "in full"
-    if workload.kind == "command":
+    if not workload.traits.runner:
         return workload, "in full, because a command cannot be cut short"
     if not workload.max_steps and any(row.params != matrix.rows[0].params for row in matrix.rows):
         return workload, "in full, because a step may be different work in each row"
@@ -45,7 +45,7 @@ def shortened(matrix: Matrix, keep_repeats: bool = False) -> Matrix:
         ways.setdefault(how, []).append(workload.name)
     repeats = matrix.settings.repeats
     if not keep_repeats:
-        repeats = min(repeats, LEAST_ROUNDS) if isinstance(repeats, int) else LEAST_ROUNDS
+        repeats = min(repeats, QUICK_ROUNDS) if isinstance(repeats, int) else QUICK_ROUNDS
     notes = [f"--quick runs {listed(names, 3)} {how}." for how, names in ways.items()]
     return matrix.but(
         workloads=workloads,

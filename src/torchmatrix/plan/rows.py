@@ -18,7 +18,6 @@ from torchmatrix.facts.host import Gpu, Host
 DEFAULT_PYTHON = "3.11"
 MOST_DEFAULT_THREADS = 8
 NO_GPU = "needs an NVIDIA GPU, and this host has none"
-NOT_RUN_EARLIER = "it did not run in the earlier run, so it has no lock"
 DEFAULT_INDEX = "pypi"
 NO_DRIVER_CHECK = "NVIDIA_DISABLE_REQUIRE"
 EAGER_TRITON_SINCE = Version("2.13")
@@ -39,6 +38,8 @@ class PlannedRow(Row):
     declared: list[str] = []
     """The names of the file's rows that this one stands for."""
     skip: str | None = None
+    excused: bool = False
+    """It is skipped as its matrix expects, so `run` can still exit with 0."""
 
 
 class Plan(Model):
@@ -46,10 +47,12 @@ class Plan(Model):
     rows: list[PlannedRow]
     baseline: str
     notes: list[str] = []
-    adapts: bool = False
-    """The matrix has a `fallback`, so it expects that a GPU cannot run all its rows."""
     wants_cuda: list[str] = []
     """Rows that were declared with a CUDA version or device, whether or not they get it."""
+
+    @property
+    def baseline_row(self) -> PlannedRow:
+        return next(row for row in self.rows if row.name == self.baseline)
 
     @property
     def runnable(self) -> list[PlannedRow]:
@@ -123,7 +126,7 @@ def _bases(row: Row) -> list[str]:
 
 
 def _needs_compiler(row: Row, workloads: list[Workload]) -> bool:
-    may_compile = any(w.kind != "builtin" or w.params_for(row).get("compile") for w in workloads)
+    may_compile = any(not w.builtin or w.params_for(row).get("compile") for w in workloads)
     if row.device == "cpu" or not row.torch:
         return may_compile and bool(row.torch or row.device != "cpu")
     return may_compile or row.torch == "nightly" or Version(row.torch) >= EAGER_TRITON_SINCE
@@ -169,9 +172,9 @@ def _gpu_obstacle(row: PlannedRow, gpu: Gpu, driver: str | None) -> str | None:
         oldest = known.drivers.get(row.wheel[2:-1])
         if driver and oldest and Version(driver) < Version(oldest):
             return f"{row.wheel} needs driver {oldest} or later, and this host has {driver}"
-        code = known.architectures.get(f"{catalog.minor(row.torch)}+{row.wheel}")
+        code = known.gpu_code.get(f"{catalog.minor(row.torch)}+{row.wheel}")
         if gpu.sm and code and not code.runs_on(gpu.sm):
-            fit = [name for name, other in known.architectures.items() if other.runs_on(gpu.sm)]
+            fit = [name for name, other in known.gpu_code.items() if other.runs_on(gpu.sm)]
             fit = [name for name in fit if name.startswith(catalog.minor(row.torch) + "+")] or fit
             return f"{row.wheel} has no code for {gpu.name} (sm_{gpu.sm}); try {listed(fit[:2])}"
     return None
@@ -207,7 +210,10 @@ def _cautions(rows: list[PlannedRow], host: Host) -> Iterator[str]:
 
 def _planned(matrix: Matrix, host: Host, engine: str, as_declared: bool) -> list[PlannedRow]:
     rows = [_resolve(row, matrix, host, engine) for row in _fold(matrix, host, engine, as_declared)]
-    return [row.but(skip=obstacle(row, host, engine)) for row in rows]
+    rows = [row.but(skip=obstacle(row, host, engine)) for row in rows]
+    # A matrix may hold GPU rows beside CPU rows, and is still worth running without a GPU.
+    expects = matrix.fallback or not host.gpus
+    return [r.but(excused=bool(r.skip and expects and r.device != "cpu")) for r in rows]
 
 
 def _stepping_in(
@@ -275,6 +281,5 @@ def make_plan(matrix: Matrix, host: Host, engine: str, choices: Choices | None =
         rows=rows,
         baseline=baseline.name,
         notes=list(dict.fromkeys(notes)),
-        adapts=bool(matrix.fallback),
         wants_cuda=[row.name for row in rows if wants_cuda.intersection(row.declared)],
     )

@@ -89,3 +89,7 @@ class Run(Model):
     sequential: bool = False
     """The number of rounds depended on the results, so intervals must allow for that."""
     finished: bool = False
+
+    @property
+    def is_gated(self) -> bool:
+        return self.request.command != "run"

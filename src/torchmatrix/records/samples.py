@@ -49,7 +49,7 @@ class Sample(Model):
 
     workload: str
     environment: str
-    round: Tally
+    round: Tally = 0
     """From 1. A sample of another pass than the rounds is in no round, and has 0."""
     rows_in_round: int = 1
     seed: int = 0

@@ -33,12 +33,12 @@ class Series:
 def series_of(results: Stored) -> defaultdict[tuple[str, str], Series]:
     """By workload and row."""
     found: defaultdict[tuple[str, str], Series] = defaultdict(Series)
-    for sample in results.pilots + sorted(results.samples, key=lambda sample: sample.round):
+    for sample in results.pilots:
+        found[sample.workload, sample.environment] = Series(pilot=sample, failure=sample.failure)
+    for sample in sorted(results.samples, key=lambda sample: sample.round):
         series = found[sample.workload, sample.environment]
         series.failure = series.failure or sample.failure
-        if not sample.round:
-            series.pilot = sample
-        elif sample.seconds:
+        if sample.seconds:
             series.rounds[sample.round] = sample
     for sample in results.profiles:
         found[sample.workload, sample.environment].profile = sample

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import ValidationError
 
@@ -16,6 +16,7 @@ from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.model import content_key
 from torchmatrix.basics.text import HIDDEN, SECRET_NAME, one_line, redact, redact_urls, slug
 from torchmatrix.config.builtins import BUILTINS
+from torchmatrix.config.kinds import KINDS
 from torchmatrix.config.rows import MOST_ROWS
 from torchmatrix.records.run import FORMAT, Run
 from torchmatrix.records.samples import Sample
@@ -24,7 +25,12 @@ RESULTS = "results"
 MARKER = ".torchmatrix-run"
 MOST_BYTES = 500_000_000
 
-Stage = Literal["pilots", "samples", "profiles"]
+# The first release had no `excused`, and gave one of these reasons.
+_OLD_EXCUSES = (
+    "needs an NVIDIA GPU, and this host has none",
+    "it did not run in the earlier run, so it has no lock",
+)
+PassName = Literal["pilots", "samples", "profiles"]
 
 
 @dataclass(frozen=True)
@@ -116,8 +122,8 @@ class RunFolder:
     def save(self, run: Run) -> None:
         self.write("run.json", without_secrets(run).model_dump_json(indent=1) + "\n")
 
-    def append(self, stage: Stage, sample: Sample) -> None:
-        with self._inside(f"{stage}.jsonl").open("a", encoding="utf-8") as file:
+    def append(self, name: PassName, sample: Sample) -> None:
+        with self._inside(f"{name}.jsonl").open("a", encoding="utf-8") as file:
             file.write(_line(sample))
             file.flush()
             os.fsync(file.fileno())
@@ -126,7 +132,7 @@ class RunFolder:
         """Before more is appended: also removes a line that was torn as the run died."""
         results = self.load()
         paths.remove_partial_files(self.path)
-        for stage in ("pilots", "samples", "profiles"):
+        for stage in get_args(PassName):
             if kept := getattr(results, stage):
                 self.write(f"{stage}.jsonl", "".join(map(_line, kept)))
             else:
@@ -179,10 +185,11 @@ class RunFolder:
             run = Run.model_validate_json(text)
             if flaw := _flaw(run):
                 raise UsageError(f"{place}: damaged ({flaw}). Restore the file from a copy.")
-            _check_builtins(run, place)
+            _check_workloads(run, place)
         except ValidationError as error:
             raise _invalid(place, error) from None
-        return run
+        rows = [row.but(excused=row.excused or row.skip in _OLD_EXCUSES) for row in run.plan.rows]
+        return run.but(plan=run.plan.but(rows=rows))
 
 
 def _flaw(run: Run) -> str | None:
@@ -201,18 +208,26 @@ def _flaw(run: Run) -> str | None:
     return None
 
 
-def _check_builtins(run: Run, place: str) -> None:
-    for workload in (workload for workload in run.workloads if workload.kind == "builtin"):
-        if workload.target not in BUILTINS:
+def _check_workloads(run: Run, place: str) -> None:
+    for workload in run.workloads:
+        if workload.kind not in KINDS or not (
+            workload.traits.is_users or workload.target in BUILTINS
+        ):
+            what = "built-in" if workload.kind in KINDS else workload.kind
             raise UsageError(
-                f"{place}: there is no built-in `{workload.target}`. Upgrade torchmatrix."
+                f"{place}: there is no {what} `{workload.target}`. Upgrade torchmatrix."
             )
         for row in run.plan.rows:
             workload.params_for(row)  # validates them
 
 
 def _line(sample: Sample) -> str:
-    always = {"status": sample.status, "schedule": sample.schedule, "seed": sample.seed}
+    always = {
+        "round": sample.round,
+        "status": sample.status,
+        "schedule": sample.schedule,
+        "seed": sample.seed,
+    }
     return (
         json.dumps({**json.loads(sample.model_dump_json(exclude_defaults=True)), **always}) + "\n"
     )

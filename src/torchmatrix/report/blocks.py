@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.analysis.operators import OUTSIDE
+from torchmatrix.analysis.insights.operators import OUTSIDE
 from torchmatrix.analysis.summary import Explanation, Finding, Result, Summary
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.report.figures import figure, interval

@@ -8,7 +8,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from torchmatrix.analysis.insight_records import Breakdown
+from torchmatrix.analysis.insights.models import Breakdown
 from torchmatrix.analysis.summary import Ratio
 from torchmatrix.records.series import Series
 from torchmatrix.report.axes import Axis, drawable
@@ -23,7 +23,7 @@ Points = list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class Entry:
+class RatioLine:
     """One line of a chart of ratios."""
 
     name: str
@@ -36,7 +36,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Ratios:
-    entries: list[Entry]
+    entries: list[RatioLine]
     axis: Axis
     margin: float
 
@@ -83,7 +83,7 @@ class Shares:
 Chart = Ratios | Panels | Shares
 
 
-def ratios(entries: list[Entry], margin: float) -> Ratios:
+def ratios(entries: list[RatioLine], margin: float) -> Ratios:
     points = [value for e in entries for value in (e.ratio.ratio, e.published) if value]
     core = Axis.around([1 - margin, 1 + margin, *points], log=True)
     ends = [end for e in entries for end in (e.ratio.ratio_low, e.ratio.ratio_high) if end]

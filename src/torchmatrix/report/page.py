@@ -16,7 +16,7 @@ from torchmatrix.records.run import Run
 from torchmatrix.records.series import Series, series_of
 from torchmatrix.records.store import Stored
 from torchmatrix.report import blocks, charts, insight_blocks
-from torchmatrix.report.charts import Chart, Entry, Panels, Plot, Ratios
+from torchmatrix.report.charts import Chart, Panels, Plot, RatioLine, Ratios
 from torchmatrix.report.figures import interval
 from torchmatrix.report.layout import Block, Heading, Item, Paragraph, Table
 
@@ -76,7 +76,7 @@ def _speed(summary: Summary) -> Iterator[Part]:
             continue
         yield Heading(workload)
         entries = [
-            Entry(
+            RatioLine(
                 result.environment,
                 result,
                 _word(summary, result),
@@ -99,7 +99,7 @@ def _parts(summary: Summary) -> Iterator[Part]:
         yield Heading(f"{result.environment}, on {result.workload}")
         found = {finding.key for finding in result.findings if finding.kind == "speed"}
         slowest_first = sorted(result.parts.items(), key=lambda part: -(part[1].ratio or 1))
-        changed = [Entry(name, r, r.speed or "") for name, r in slowest_first if name in found]
+        changed = [RatioLine(name, r, r.speed or "") for name, r in slowest_first if name in found]
         others = [[n, interval(r), r.speed or ""] for n, r in slowest_first if n not in found]
         if changed:
             yield charts.ratios(changed, summary.margin)
@@ -124,7 +124,7 @@ def _sweeps(summary: Summary) -> Iterator[Part]:
         yield Heading(f"{sweep.environment}, by {sweep.parameter}")
         yield Paragraph(sweep.message)
         entries = [
-            Entry(f"{sweep.parameter} = {value}", result, _word(summary, result))
+            RatioLine(f"{sweep.parameter} = {value}", result, _word(summary, result))
             for workload, value in zip(sweep.workloads, sweep.values, strict=True)
             for result in [results[workload, sweep.environment]]
         ]
@@ -143,7 +143,7 @@ def _time(summary: Summary) -> Iterator[Part]:
 def _published(summary: Summary) -> Iterator[Part]:
     yield Heading("Published figures")
     entries = [
-        Entry(
+        RatioLine(
             f"{figure.environment} / {figure.against}",
             Ratio(ratio=figure.ours, ratio_low=figure.ours_low, ratio_high=figure.ours_high),
             f"published {interval(Ratio(ratio=figure.ratio))}",
@@ -183,8 +183,7 @@ def _rounds(summary: Summary, stored: Stored) -> Iterator[Part]:
 
 def _losses(stored: Stored) -> Iterator[Part]:
     def plots(workload: Workload, base: Series, own: Series | None) -> list[Plot]:
-        printed = workload.kind in ("script", "command")
-        return charts.losses(base, own, "printed value" if printed else "step")
+        return charts.losses(base, own, "printed value" if workload.traits.prints else "step")
 
     yield Heading("Loss curves")
     yield from _panels(stored, plots)

@@ -15,34 +15,32 @@ from pydantic import ConfigDict
 
 from torchmatrix.basics import paths, progress
 from torchmatrix.basics.errors import RowError, TorchmatrixError
+from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.model import Model, content_key
 from torchmatrix.facts import host as hosts
 from torchmatrix.facts.advice import with_advice
 from torchmatrix.facts.host import Host
 from torchmatrix.measure.campaign import Campaign, devices_held
 from torchmatrix.measure.ledger import Ledger
+from torchmatrix.measure.passes import Passes, Taken
 from torchmatrix.measure.probe import probe
-from torchmatrix.measure.rounds import Rounds, Taken
 from torchmatrix.measure.sampler import Contender, Inputs
 from torchmatrix.plan.rows import obstacle
-from torchmatrix.records.run import Probe
-from torchmatrix.records.samples import Sample
-from torchmatrix.records.store import Stage, Stored
-from torchmatrix.workflow.run import cache_in_use
+from torchmatrix.records.run import Probe, Run
+from torchmatrix.records.store import Stored
 
-PROFILES = 0
 # Slurm signals a job's processes one by one, so a row may die just before the job hears of it.
 SIGNAL_GRACE_S = 2
 
 
 class Task(NamedTuple):
-    """A round, with the pilots if they are still missing, or else the PROFILES."""
+    """A round, with the pilots if they are still missing, or with no number the profiles."""
 
     workload: str
-    round: int
+    round: int | None
 
     def file_in(self, folder: Path) -> Path:
-        return folder / f"{content_key(self.workload)}-{self.round:04}.json"
+        return folder / f"{content_key(self.workload)}-{self.round or 0:04}.json"
 
 
 class Refusal(Model):
@@ -60,7 +58,7 @@ class Delivery(Model):
     host: Host
     probes: dict[str, Probe | Refusal]
     schedules: dict[str, str]
-    taken: list[tuple[Stage, Taken]]
+    taken: list[Taken]
 
 
 class Notebook(Ledger):
@@ -68,15 +66,14 @@ class Notebook(Ledger):
 
     def __init__(self, results: Stored) -> None:
         self.results = Stored(results.run, [*results.pilots], [*results.samples], [])
-        self.taken: list[tuple[Stage, Taken]] = []
+        self.taken: list[Taken] = []
 
-    def update(self, **changes: object) -> None:
-        self.results = replace(self.results, run=self.results.run.but(**changes))
+    def update(self, run: Run) -> None:
+        self.results = replace(self.results, run=run)
 
-    def add(self, stage: Stage, taken: Taken) -> Sample:
-        self.taken.append((stage, taken))
-        getattr(self.results, stage).append(taken.sample)
-        return taken.sample
+    def add(self, taken: Taken) -> None:
+        self.taken.append(taken)
+        getattr(self.results, taken.belongs_to).append(taken.sample)
 
 
 def this_node() -> Host:
@@ -96,8 +93,8 @@ def _identity(answer: Probe) -> object:
 
 
 @dataclass
-class Job:
-    """submitit sends it to the node, and calls it there."""
+class Batch:
+    """One job's tasks. submitit sends it to the node, and calls it there."""
 
     tasks: list[Task]
     contenders: list[Contender]
@@ -140,7 +137,7 @@ class Job:
                 host=host,
                 probes=probes,
                 schedules=self.results.run.schedules,
-                taken=[(stage, self._placed(taken, host)) for stage, taken in notebook.taken],
+                taken=[self._placed(taken, host) for taken in notebook.taken],
             )
             paths.write_whole(task.file_in(self.folder), delivery.model_dump_json())
 
@@ -176,7 +173,7 @@ class Job:
             with contextlib.nullcontext() if has_own_cores else devices_held(working):
                 self.was_suspended = False
                 notebook = self._take(task, working)
-            if any(taken.sample.failure for _, taken in notebook.taken):
+            if any(taken.sample.failure for taken in notebook.taken):
                 time.sleep(SIGNAL_GRACE_S)
             if not self.was_suspended:
                 return notebook
@@ -184,24 +181,24 @@ class Job:
     def _take(self, task: Task, working: list[Contender]) -> Notebook:
         run, notebook = self.results.run, Notebook(self.results)
         workload = next(workload for workload in run.workloads if workload.name == task.workload)
-        rounds = Rounds(workload, self.inputs[workload.name], run.settings)
-        measuring = Campaign(rounds, working, notebook)
-        if task.round == PROFILES:
-            measuring.take_profiles()
+        rounds = Passes(workload, self.inputs[workload.name], run.settings)
+        campaign = Campaign(rounds, working, notebook)
+        if task.round is None:
+            campaign.take_profiles()
         else:
-            self._warm_up(measuring)
-            measuring.take_round(task.round)
+            self._warm_up(campaign)
+            campaign.take_round(task.round)
         progress.say(f"{task.workload}: {f'round {task.round}' if task.round else 'profiles'} done")
         return notebook
 
-    def _warm_up(self, measuring: Campaign) -> None:
+    def _warm_up(self, campaign: Campaign) -> None:
         """Pilots that ran on another node have warmed none of this one's caches."""
-        if measuring.rounds.workload.name not in self.warmed:
-            self.warmed.add(measuring.rounds.workload.name)
-            new = measuring.without_pilot()
-            for contender in (c for c in measuring.working() if c not in new):
-                measuring.rounds.pilot(contender)
-        measuring.take_pilots()
+        if campaign.passes.workload.name not in self.warmed:
+            self.warmed.add(campaign.passes.workload.name)
+            new = campaign.without_pilot()
+            for contender in (c for c in campaign.working() if c not in new):
+                campaign.passes.pilot(contender)
+        campaign.take_pilots()
 
     def _placed(self, taken: Taken, host: Host) -> Taken:
         row = next(c.row for c in self.contenders if c.row.name == taken.sample.environment)

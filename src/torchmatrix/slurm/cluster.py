@@ -22,11 +22,11 @@ from torchmatrix.basics.text import listed, one_line, redact
 from torchmatrix.config.settings import Slurm
 from torchmatrix.measure.campaign import Campaign, Settled
 from torchmatrix.measure.ledger import Ledger
-from torchmatrix.measure.rounds import Rounds
+from torchmatrix.measure.passes import Passes
 from torchmatrix.measure.sampler import Contender, Inputs
 from torchmatrix.records.run import Probe
 from torchmatrix.records.samples import Failure
-from torchmatrix.slurm.batch import PROFILES, Delivery, Job, Refusal, Task
+from torchmatrix.slurm.batch import Batch, Delivery, Refusal, Task
 from torchmatrix.slurm.queue import Queue, SlurmError
 
 MOST_EMPTY_WAVES = 3
@@ -93,7 +93,7 @@ class Cluster:
         self.contenders = contenders
         self.ledger = ledger
         self.settled = settled
-        key = content_key(ledger.folder.path.resolve(), ledger.results.run.started)
+        key = content_key(ledger.folder.path.resolve(), ledger.run.started)
         self.folder = paths.cache("jobs") / key
         self.folder.mkdir(mode=0o700, exist_ok=True)  # a job's file holds the rows' variables
         self.queue = Queue(f"torchmatrix-{key}", self.folder / "submitit")
@@ -119,7 +119,7 @@ class Cluster:
                 self.queue.submit(
                     self.slurm,
                     on_gpu,
-                    Job(share, self.contenders, self.inputs, self.ledger.results, self.folder),
+                    Batch(share, self.contenders, self.inputs, self.ledger.results, self.folder),
                 )
                 for share in shares
             ]
@@ -140,10 +140,10 @@ class Cluster:
 
     def _next_wave(self) -> list[list[Task]]:
         """Each job's tasks."""
-        run = self.ledger.results.run
+        run = self.ledger.run
         workloads = {
             w.name: Campaign(
-                Rounds(w, self.inputs[w.name], run.settings), self.contenders, self.ledger
+                Passes(w, self.inputs[w.name], run.settings), self.contenders, self.ledger
             )
             for w in run.workloads
         }
@@ -152,17 +152,15 @@ class Cluster:
             return [opening]
         tasks = [Task(name, n) for name, one in workloads.items() for n in self._rounds(one)]
         if not tasks and run.request.command == "explain":
-            tasks = [
-                Task(name, PROFILES) for name, one in workloads.items() if one.without_profile()
-            ]
+            tasks = [Task(name, None) for name, one in workloads.items() if one.without_profile()]
         return [tasks[n :: self.slurm.jobs] for n in range(min(self.slurm.jobs, len(tasks)))]
 
-    def _rounds(self, measuring: Campaign) -> list[int]:
-        missing = measuring.missing_rounds(self.settled)
-        if measuring.rounds.settings.repeats != "auto":
+    def _rounds(self, campaign: Campaign) -> list[int]:
+        missing = campaign.missing_rounds(self.settled)
+        if campaign.passes.settings.repeats != "auto":
             return missing
         # Every look at the results costs a wait in the queue, so each wave doubles the rounds.
-        return missing[: max(LEAST_AUTO_WAVE, self.slurm.jobs, len(measuring.spent()))]
+        return missing[: max(LEAST_AUTO_WAVE, self.slurm.jobs, len(campaign.spent()))]
 
     def _wait(self, expected: int) -> None:
         """Until no job is left. Asks ever less often, because all users share the controller."""
@@ -220,25 +218,27 @@ class Cluster:
 
     def _merge(self, delivery: Delivery) -> None:
         """It may have been merged before, in whole or in part, by a runner that has gone."""
-        run = self.ledger.results.run
+        run = self.ledger.run
         if not self.ledger.results.pilots:
-            self.ledger.update(host=delivery.host)
+            self.ledger.update(self.ledger.run.but(host=delivery.host))
         for name, answer in delivery.probes.items():
             if not (run.environments[name].probe or run.environments[name].failure):
                 self._record(name, answer)
         if delivery.schedules.keys() - run.schedules.keys():
-            self.ledger.update(schedules={**delivery.schedules, **run.schedules})
-        for stage, taken in delivery.taken:
-            stored = getattr(self.ledger.results, stage)
+            self.ledger.update(
+                self.ledger.run.but(schedules={**delivery.schedules, **run.schedules})
+            )
+        for taken in delivery.taken:
+            stored = getattr(self.ledger.results, taken.belongs_to)
             new = taken.sample
             if not any(
                 (s.workload, s.environment, s.round) == (new.workload, new.environment, new.round)
                 for s in stored
             ):
-                self.ledger.add(stage, taken)
+                self.ledger.add(taken)
 
     def _record(self, name: str, answer: Probe | Refusal) -> None:
-        records = self.ledger.results.run.environments
+        records = self.ledger.run.environments
         if isinstance(answer, Probe):
             record = records[name].but(probe=answer)
         else:
@@ -248,4 +248,4 @@ class Cluster:
             failure = Failure(status="build-failed", message=message, log=log)
             record = records[name].but(failure=failure)
             self.contenders = [c for c in self.contenders if c.row.name != name]
-        self.ledger.update(environments={**records, name: record})
+        self.ledger.update(self.ledger.run.but(environments={**records, name: record}))

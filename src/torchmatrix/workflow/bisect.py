@@ -13,6 +13,7 @@ from torchmatrix.analysis.summarise import LEAST_AUTO_ROUNDS, is_settled
 from torchmatrix.analysis.summary import Finding, Result, Summary
 from torchmatrix.basics import paths, progress
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
+from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.facts import catalog
 from torchmatrix.install import environments
@@ -20,7 +21,7 @@ from torchmatrix.install.downloads import CUDA_BUILD_BYTES
 from torchmatrix.measure.campaign import Settled
 from torchmatrix.records.run import Request
 from torchmatrix.records.store import RunFolder, file_name
-from torchmatrix.workflow.run import Outcome, cache_in_use, execute
+from torchmatrix.workflow.run import Outcome, execute
 from torchmatrix.workflow.setup import set_up
 
 Shows = Callable[[str], bool | None]

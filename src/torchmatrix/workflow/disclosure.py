@@ -35,7 +35,7 @@ def _of_row(row: PlannedRow, pins: Pins, engine: str) -> Iterator[str]:
 def _of_workload(workload: Workload, root: Path) -> Iterator[str]:
     keys = workload.model_dump(include={"args", "params", "mounts"}, exclude_defaults=True)
     words = " ".join(filter(None, [workload.kind, workload.target, str(keys or "")]))
-    if workload.kind == "builtin":
+    if workload.builtin:
         yield f"runs the {words}"
         return
     folder = Path(os.path.realpath(root / workload.project))

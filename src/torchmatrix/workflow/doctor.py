@@ -70,7 +70,7 @@ def _card(setup: Setup) -> Iterator[Inspection]:
         text = f"{listed(g.name for g in gpus)} runs {len(plan.runnable)} of {len(plan.rows)} rows"
         yield Inspection("card", "ok" if plan.runnable else "failed", text)
     for row in (row for row in plan.rows if row.skip and gpus):
-        yield Inspection("card", "note" if plan.adapts else "failed", f"{row.name}: {row.skip}")
+        yield Inspection("card", "note" if row.excused else "failed", f"{row.name}: {row.skip}")
 
 
 def _engine(setup: Setup) -> Inspection:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from torchmatrix.basics import paths, project
 from torchmatrix.basics.model import content_key
-from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.matrix import Workload
 from torchmatrix.install import mnist
 from torchmatrix.measure.sampler import Inputs
@@ -17,8 +16,8 @@ _UNHASHED = (".log", ".out", ".err", ".md", ".xml", ".html")
 
 
 def needs_mnist(workload: Workload) -> bool:
-    if workload.kind == "builtin":
-        return BUILTINS[workload.target].needs_mnist and not workload.params.get("synthetic")
+    if workload.builtin:
+        return workload.builtin.needs_mnist and not workload.params.get("synthetic")
     return workload.params.get("mnist") is True  # it then finds the files in TORCHMATRIX_DATA
 
 
@@ -39,7 +38,7 @@ def freeze(setup: Setup, scratch: Path) -> tuple[dict[str, Inputs], dict[str, st
     hashes: dict[str, str] = {}
     for workload in setup.workloads:
         key = content_key(workload.project, workload.target, workload.mounts)
-        if workload.kind == "builtin":
+        if workload.builtin:
             code = sorted((bench / "workloads").glob("*.py"))
             hashes["built-in workloads"] = content_key(list(map(project.digest, code)))
             copies[key] = Inputs(bench=bench)

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchmatrix.analysis import probes
 from torchmatrix.analysis.across import changed_files
 from torchmatrix.basics.errors import UsageError
-from torchmatrix.basics.text import listed
+from torchmatrix.basics.text import HIDDEN, listed
 from torchmatrix.config.load import COMMAND_LINE
 from torchmatrix.config.reader import Document
 from torchmatrix.config.schema import RowSpec, SettingsSpec
@@ -17,7 +17,7 @@ from torchmatrix.config.slurm import SlurmSpec
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.choose import open_engines
 from torchmatrix.facts.host import Host
-from torchmatrix.plan.rows import NOT_RUN_EARLIER, Plan, obstacle
+from torchmatrix.plan.rows import Plan, obstacle
 from torchmatrix.records.run import Request, Run
 from torchmatrix.records.store import RunFolder, without_secrets
 from torchmatrix.workflow.setup import Setup, set_up
@@ -26,7 +26,7 @@ from torchmatrix.workflow.setup import Setup, set_up
 EXTENDABLE = {"repeats", "max_time", "timeout"}
 REPLAYABLE = {*EXTENDABLE, "engine", "install", "data"}
 _UNMEASURED = {*EXTENDABLE, "engine", "install", "data", "slurm", "published"}
-_PREPARATION = {"origin", "compiler", "spare_bases"}
+_PREPARATION = {"origin", "compiler", "excused", "spare_bases"}
 _CHECKED_KEYS = {"torch", "cuda", "wheel", "python", "device", "threads", "env"}
 _EARLIER = "In the earlier run: "
 
@@ -53,6 +53,11 @@ def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
         if not spelled or row.device == "auto" or not all(map(str.isalnum, row.builds)):
             raise UsageError(f"{place}: damaged (the row {row.name}). Restore it from a copy.")
     for workload in run.workloads:
+        if HIDDEN in str([workload.args, workload.params]):
+            raise UsageError(
+                f"{workload.name} cannot be run again from {folder.path}: its arguments held a "
+                "secret, which is not stored. Run the matrix or command that made it."
+            )
         places = [Path(place) for place in (workload.target, *workload.mounts)]
         if any(place.is_absolute() or os.pardir in place.parts for place in places):
             raise UsageError(f"{folder.path}: {workload.name} names files outside its project.")
@@ -60,7 +65,7 @@ def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
 
 def _project_root(folder: RunFolder, run: Run) -> Path:
     """The workloads' files are looked for where the run had them, and then in this folder."""
-    files = [Path(w.project, w.target) for w in run.workloads if w.kind in ("script", "steps")]
+    files = [Path(w.project, w.target) for w in run.workloads if w.traits.is_file]
     for root in (_stored_root(folder, run), Path()):
         if os.path.isdir(root) and all(os.path.isfile(root / file) for file in files):
             return root
@@ -70,7 +75,9 @@ def _project_root(folder: RunFolder, run: Run) -> Path:
 def _carried_over(plan: Plan, host: Host, engine: str) -> Plan:
     """What was said of the earlier host need not hold for this one."""
     rows = [
-        row.but(skip=NOT_RUN_EARLIER) if row.skip != obstacle(row, host, engine) else row
+        row.but(skip="it did not run in the earlier run, so it has no lock", excused=True)
+        if row.skip != obstacle(row, host, engine)
+        else row
         for row in plan.rows
     ]
     notes = [_EARLIER + note.removeprefix(_EARLIER) for note in plan.notes]
@@ -115,6 +122,11 @@ def resume_setup(folder: RunFolder, run: Run, given: Request, named_matrix: bool
     rows_of_flags = ("environments", "defaults") if named_matrix else ()
     earlier = {k: v for k, v in run.request.overrides.items() if k not in rows_of_flags}
     overrides = {**earlier, "engine": run.plan.engine, **given.overrides}
+    if HIDDEN in str(overrides.get("workloads")):
+        raise UsageError(
+            "the workload's arguments held a secret, which is not stored. Give the first command "
+            "again, with --resume."
+        )
     choices = request.choices.but(
         **{**dict(run.request.choices), **given.choices.model_dump(exclude_defaults=True)}
     )

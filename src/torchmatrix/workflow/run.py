@@ -13,14 +13,17 @@ from torchmatrix.analysis.summarise import is_settled, summarise
 from torchmatrix.analysis.summary import Summary
 from torchmatrix.basics import locking, paths, progress
 from torchmatrix.basics.errors import TorchmatrixError, UsageError
+from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.text import one_line, redact
 from torchmatrix.engines.base import Pins
-from torchmatrix.measure.campaign import Settled, measure_all
+from torchmatrix.measure.campaign import Campaign, Settled, devices_held
 from torchmatrix.measure.ledger import Ledger
-from torchmatrix.measure.sampler import Contender
+from torchmatrix.measure.passes import Passes
+from torchmatrix.measure.sampler import Contender, Inputs
 from torchmatrix.records.run import RowRecord, Run
 from torchmatrix.records.store import MARKER, RunFolder, Stored, file_name, without_secrets
 from torchmatrix.report.files import write_all
+from torchmatrix.slurm.cluster import Cluster
 from torchmatrix.slurm.queue import require_slurm
 from torchmatrix.workflow import inputs as workload_inputs
 from torchmatrix.workflow.prepare import prepare_rows
@@ -37,12 +40,6 @@ class Outcome:
     """What ended it early. The summary still holds every complete round."""
     cached: dict[str, list[Path]] = field(default_factory=dict)
     """What each row occupies in the cache."""
-
-
-def cache_in_use(shared: bool = True) -> contextlib.AbstractContextManager[None]:
-    """Runs share the cache. Deleting from it needs it alone."""
-    lock = paths.cache("facts").parent / "tm-cache.lock"
-    return locking.hold(lock, "the cache", shared=shared, wait=shared)
 
 
 def _sweep_scratch() -> None:
@@ -89,20 +86,23 @@ def _open_ledger(setup: Setup, folder: RunFolder, run: Run) -> Ledger:
 
 def _go_on(ledger: Ledger, run: Run) -> None:
     """Only once nothing can refuse it, so that a refused resume leaves a finished run finished."""
-    stored = ledger.results.run
+    stored = ledger.run
     # Choosing the number of rounds after seeing some of them is a repeated look too.
     looked = bool(ledger.results.samples) and stored.settings.repeats != run.settings.repeats
     ledger.update(
-        plan=run.plan,
-        request=run.request,
-        settings=run.settings,
-        sequential=stored.sequential or run.sequential or looked,
-        finished=False,
+        ledger.run.but(
+            plan=run.plan,
+            workloads=run.workloads,  # the stored ones have their secrets hidden
+            request=run.request,
+            settings=run.settings,
+            sequential=stored.sequential or run.sequential or looked,
+            finished=False,
+        )
     )
 
 
 def _prepare(setup: Setup, ledger: Ledger) -> list[Contender]:
-    stored = ledger.results.run
+    stored = ledger.run
     failed = {name for name, record in stored.environments.items() if record.failure}
     # A row cannot join rounds that have begun without it.
     rows = [
@@ -130,8 +130,21 @@ def _prepare(setup: Setup, ledger: Ledger) -> list[Contender]:
             )
         pins = row.contender.environment if row.contender else setup.pins.get(name, Pins())
         records[name] = _with_lock(ledger.folder, name, records[name], pins)
-    ledger.update(environments=records)
+    ledger.update(ledger.run.but(environments=records))
     return [row.contender for row in prepared.values() if row.contender]
+
+
+def _measure(
+    contenders: list[Contender], inputs: dict[str, Inputs], ledger: Ledger, settled: Settled
+) -> None:
+    run = ledger.run
+    if run.settings.slurm:
+        Cluster(run.settings.slurm, contenders, inputs, ledger, settled).run()
+        return
+    with devices_held(contenders):
+        for workload in run.workloads:
+            passes = Passes(workload, inputs[workload.name], run.settings)
+            Campaign(passes, contenders, ledger).run(settled)
 
 
 def _claim(folder: RunFolder, resume: bool) -> contextlib.AbstractContextManager[None]:
@@ -177,8 +190,9 @@ def execute(
             inputs = workload_inputs.with_data(setup, inputs)
             contenders = _prepare(setup, ledger)
             _go_on(ledger, run)
-            measure_all(setup, contenders, inputs, ledger, settled)
-            ledger.update(finished=True)
+            if contenders:
+                _measure(contenders, inputs, ledger, settled)
+            ledger.update(ledger.run.but(finished=True))
         except (KeyboardInterrupt, TorchmatrixError, OSError) as error:
             stopped_by = error
         results = folder.load()

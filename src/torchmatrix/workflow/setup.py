@@ -5,7 +5,6 @@ from pathlib import Path
 
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import listed
-from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.load import load
 from torchmatrix.config.matrix import Matrix, Workload
 from torchmatrix.config.settings import Settings
@@ -53,7 +52,7 @@ def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Pla
         if workload.gpu_only and not cards:
             notes.append(f"{workload.name} is left out: it is for a GPU, and no row runs on one.")
             continue
-        if cards and workload.kind == "builtin" and (size := BUILTINS[workload.target].sized_for):
+        if cards and workload.builtin and (size := workload.builtin.sized_for):
             own = {k: v for k, v in size(cards[0]).items() if k not in workload.params}
             workload = workload.but(params={**own, **workload.params})
             chosen = listed(f"{name}={value}" for name, value in own.items())

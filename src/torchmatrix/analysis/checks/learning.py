@@ -1,11 +1,12 @@
 """Whether the loss falls. A curve that neither clearly falls nor is clearly flat gets no label."""
 
 import math
+from collections.abc import Iterator
 from statistics import fmean
 
 from torchmatrix.analysis import stats
+from torchmatrix.analysis.pair import Check, Pair
 from torchmatrix.analysis.summary import Finding
-from torchmatrix.config.matrix import Workload
 from torchmatrix.records.series import Series
 
 LEAST_POINTS = 8
@@ -68,17 +69,20 @@ def _course(losses: list[float]) -> str:
     return f"from {first:.3g} to {last:.3g}"
 
 
-def not_learning(workload: Workload, baseline: Series, row: Series) -> Finding | None:
-    own, expected = _curves(row), _curves(baseline)
-    if not own or not all(map(is_flat, own)):
-        return None
+def _compare(pair: Pair) -> Iterator[Finding]:
+    own, expected = _curves(pair.candidate), _curves(pair.baseline)
+    if not own or pair.candidate.failure or not all(map(is_flat, own)):
+        return
     fails = bool(expected) and all(map(learns, expected))
-    if not fails and workload.kind in ("script", "command"):
-        return None  # what it prints as a loss may be a running sum, or come from an evaluation
+    if not fails and pair.workload.traits.prints:
+        return  # what it prints as a loss may be a running sum, or come from an evaluation
     beside = f", while the baseline's fell {_course(expected[0])}" if fails else ""
-    return Finding(
+    yield Finding(
         kind="not-learning",
         message=f"the loss did not improve while it was timed: it went {_course(own[0])}{beside}; "
         "check the learning rate, the optimiser's defaults and the data before trusting this time",
         fails=fails,
     )
+
+
+CHECK = Check({"not-learning": "does not learn"}, _compare, alone=_compare)

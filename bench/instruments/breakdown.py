@@ -10,7 +10,9 @@ import time
 import types
 from typing import Any, Callable, Iterator
 
-from .hooks import after_import
+from ..clock import Clock
+from ..hooks import after_import
+from . import Instrument
 
 COPIES = ("to", "cuda", "cpu")
 READS = ("item", "tolist", "__float__", "__bool__")
@@ -53,10 +55,11 @@ class _OnPlainTensors:
         return self.original if instance is None else self.original.__get__(instance, owner)
 
 
-class Meter:
+class Meter(Instrument):
     """What the main thread waits for. Other threads and loader processes work beside it."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock, options: None) -> None:
+        super().__init__(clock, options)
         global _meter
         _meter = self
         self.torch: Any = None
@@ -71,22 +74,22 @@ class Meter:
         self.loader_methods: list[tuple[type, str]] = []
         self.tensor_methods: list[str] = []
 
-    def attach(self, torch: Any, on_gpu: bool) -> None:
+    def attach(self, torch: Any) -> None:
         self.torch = torch
         after_import("torch.utils.data.dataloader", self._watch_loaders)
         with contextlib.suppress(AttributeError, TypeError):
             self._make_way_for_compile()
-            if on_gpu:
+            if self.clock.job.device != "cpu":
                 self._watch_tensors()
 
     def start(self) -> None:
         self.thread = threading.get_ident()
         self.began = time.time()
 
-    def finish(self) -> dict[str, Any]:
+    def stop(self) -> dict[str, object]:
         self.thread = None
         watched = bool(self.tensor_methods)
-        return {
+        usage = {
             "clock": [self.began, time.time()],
             "loading_s": self.seconds.get("loading"),
             "transfer_s": self.seconds.get("transfer", 0) if watched else None,
@@ -94,8 +97,9 @@ class Meter:
             "items": self.items or None,
             "gpu_behind_share": sum(self.behind) / len(self.behind) if self.behind else None,
         }
+        return {"usage": usage}
 
-    def step_ended(self) -> None:
+    def step(self, values: dict[str, Any]) -> None:
         """A GPU that keeps up has finished one step before the host has queued the next."""
         if self.torch and self.torch.cuda.is_initialized():
             if self.step_end is not None:
@@ -191,3 +195,6 @@ class Meter:
             return original(*args, **kwargs)
 
         self.torch.compile = compile_unwatched
+
+
+INSTRUMENT = Meter

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from statistics import median
 
+from torchmatrix.analysis import probes
+from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
 from torchmatrix.analysis.stats import Estimate
 from torchmatrix.analysis.summary import Finding
 from torchmatrix.basics.text import listed
@@ -68,19 +70,18 @@ class Numbers:
     declared: dict[str, str]
     changed_draws: list[str]
     """The random operators that the two probes disagree on."""
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    not_tested: list[str] = field(default_factory=list)
-    undecided: list[str] = field(default_factory=list)
+    said: list[Statement] = field(default_factory=list)
 
     def compare(self, baseline: Series, row: Series, sequential: bool) -> None:
         rounds = row.paired_with(baseline)
         names = list(dict.fromkeys(name for base, _ in rounds for name in base.metrics))
         if rounds and (unseen := [name for name in self.declared if name not in names]):
-            self.not_tested.append(f"{listed(unseen)}: the baseline printed no match")
-            self.undecided += unseen
+            text = f"{listed(unseen)}: the baseline printed no match"
+            self.said.append(Untested(text, blocks=True, numbers=tuple(unseen)))
         elif rounds and not names:
-            self.not_tested.append("numbers: not checked (print `name: value`, or set `metrics`)")
+            self.said.append(
+                Untested("numbers: not checked (print `name: value`, or set `metrics`)")
+            )
         self._find_new_nans(names, rounds)
         parting = _parting(baseline, row)
         places = row.pilot.printed_on if row.pilot else {}
@@ -105,7 +106,7 @@ class Numbers:
             self._report_stream(redrawn, [name for name in redrawn if name not in statistical])
 
     def _fail(self, name: str, message: str) -> None:
-        self.findings.append(Finding(kind="numbers", key=name, message=message, fails=True))
+        self.said.append(Finding(kind="numbers", key=name, message=message, fails=True))
 
     def _tolerance(self, value: float) -> float:
         return self.gate.rtol * abs(value) + self.gate.atol
@@ -141,7 +142,7 @@ class Numbers:
             return []
         if in_baseline:
             times = f"{len(in_baseline)} of the baseline's {len(both)} rounds"
-            self.not_tested.append(f"{name}, where it is {in_baseline[0]}: in {times}")
+            self.said.append(Untested(f"{name}, where it is {in_baseline[0]}: in {times}"))
         return [pair for pair in both if all(abs(value) < 1e150 for value in pair)]
 
     def _compare_exactly(self, numbers: dict[str, Pairs]) -> None:
@@ -152,11 +153,11 @@ class Numbers:
                 change = f" ({own / base - 1:+.2%}; rtol is {self.gate.rtol:g})" if base else ""
                 self._fail(name, f"{name} changed from {base:.8g} to {own:.8g} on one seed{change}")
             elif any(abs(own - base) > self._tolerance(base) for base, own in pairs):
-                self.not_tested.append(f"{name} within rtol: it has too few digits to tell")
+                self.said.append(Untested(f"{name} within rtol: it has too few digits to tell"))
             else:
                 agreeing.append(name)
         if agreeing:
-            self.notes.append(f"The same on each seed: {listed(agreeing)}.")
+            self.said.append(Remark(f"The same on each seed: {listed(agreeing)}."))
 
     def _compare_statistically(self, numbers: dict[str, Pairs], sequential: bool) -> None:
         unmoved = []
@@ -178,10 +179,12 @@ class Numbers:
             ):
                 unmoved.append(f"{name} (±{max(-usual.low, usual.high):.2g})")
             else:
-                self.not_tested.append(f"{name}, which may have moved: {moved}")
-                self.undecided.append(name)
+                text = f"{name}, which may have moved: {moved}"
+                self.said.append(Untested(text, blocks=True, needs_rounds=True, numbers=(name,)))
         if unmoved:
-            self.notes.append(f"Compared statistically, with no change seen: {listed(unmoved)}.")
+            self.said.append(
+                Remark(f"Compared statistically, with no change seen: {listed(unmoved)}.")
+            )
 
     def _report_stream(self, redrawn: dict[str, Pairs], fixed: list[str]) -> None:
         message = "one seed gives other random draws"
@@ -194,6 +197,23 @@ class Numbers:
                 "The workload fixes its own seed, so the rounds cannot show whether this is "
                 "harmless. Seed from TORCHMATRIX_SEED to have it compared statistically."
             )
-        self.findings.append(
+        self.said.append(
             Finding(kind="random-stream", message=message, details=details, fails=bool(fixed))
         )
+
+
+def _compare(pair: Pair) -> list[Statement]:
+    if not pair.does_same_work:
+        return []
+    known = probes.probes_of(pair.run)
+    draws = probes.changed_draws(known.get(pair.run.plan.baseline), known.get(pair.row.name))
+    numbers = Numbers(pair.run.settings.gate, pair.workload.metrics, draws)
+    numbers.compare(pair.baseline, pair.candidate, pair.judge.sequential)
+    return [said for said in numbers.said if pair.run.is_gated or not isinstance(said, Remark)]
+
+
+CHECK = Check(
+    {"numbers": "changes the results", "random-stream": "draws other random numbers"},
+    _compare,
+    ("draws",),
+)

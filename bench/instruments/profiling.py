@@ -11,6 +11,9 @@ import time
 from types import FrameType
 from typing import Any
 
+from ..clock import Clock
+from . import Instrument
+
 WINDOW_CPU_S = 0.25
 KEPT_TRACE_EVENTS = 50_000
 MOST_SHAPES = 5_000
@@ -32,23 +35,30 @@ def _in_backward(frame: FrameType | None) -> bool:
     return False
 
 
-class Profile:
-    def __init__(self, torch: Any, folder: str) -> None:
-        self.torch = torch
-        self.file = os.path.join(folder, "window.json")
+class Profiler(Instrument):
+    def __init__(self, clock: Clock, options: None) -> None:
+        self.torch: Any = None
+        self.file = os.path.join(clock.folder, "window.json")
         self.totals: dict[tuple[str, str, bool], list[float]] = {}
         self.trace: list[dict[str, Any]] = []
         self.seconds = 0.0
+
+    def attach(self, torch: Any) -> None:
+        self.torch = torch
         self._open()  # the first use is slow
         self.profiler.stop()
 
     def start(self) -> None:
+        if not self.torch:
+            return
         # A signal's handler runs on the main thread, which owns the profiler.
         signal.signal(signal.SIGPROF, self._on_timer)
         self._open()
         signal.setitimer(signal.ITIMER_PROF, WINDOW_CPU_S)
 
-    def finish(self) -> dict[str, Any]:
+    def stop(self) -> dict[str, object]:
+        if not self.torch:
+            return {}
         signal.signal(signal.SIGPROF, signal.SIG_IGN)
         self._close()
         operators = [
@@ -106,3 +116,6 @@ class Profile:
         total[0] += 1
         total[1] += event["dur"]
         return total
+
+
+INSTRUMENT = Profiler

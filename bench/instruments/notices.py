@@ -9,12 +9,16 @@ import warnings
 from types import FrameType
 from typing import Any, Callable
 
+from ..clock import Clock
+from . import Instrument
+
 MOST_WARNINGS = 200
 HIDDEN_BY_DEFAULT = (DeprecationWarning, PendingDeprecationWarning)
 
 
-def collect(project: str, events: int) -> None:
-    """Writes each warning to the `events` pipe, which forked workers share."""
+def collect(clock: Clock, options: None) -> Instrument:
+    """Sends each warning at once, through the pipe that forked workers share."""
+    project = os.getcwd()
     seen: set[tuple[str, str]] = set()
 
     def is_users(frame: FrameType) -> bool:
@@ -34,7 +38,7 @@ def collect(project: str, events: int) -> None:
         seen.add(key)
         where = frame and f"{os.path.relpath(frame.f_code.co_filename, project)}:{frame.f_lineno}"
         notice = {"category": key[0], "message": key[1], "where": where, "hidden": hidden}
-        os.write(events, json.dumps(notice).encode() + b"\n")
+        os.write(clock.events, json.dumps(notice).encode() + b"\n")
 
     def unsilenced(set_filter: Callable[..., None]) -> Callable[..., None]:
         def set_unsilenced(action: str, *args: Any, **kwargs: Any) -> None:
@@ -48,3 +52,7 @@ def collect(project: str, events: int) -> None:
     warnings.showwarning = show
     warnings.simplefilter = unsilenced(warnings.simplefilter)
     warnings.filterwarnings = unsilenced(warnings.filterwarnings)
+    return Instrument(clock, options)
+
+
+INSTRUMENT = collect

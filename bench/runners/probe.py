@@ -12,6 +12,8 @@ import sys
 import zlib
 from typing import Any, Callable
 
+from ..clock import Clock
+
 COMPILER = re.compile(r"- ((?:clang|GCC|MSVC) [\d.]+)")
 CUDA_LIBRARY = re.compile(
     r"/\S*/lib(?:cuda|cudart|cublas\w*|cudnn\w*|cusparse|nvrtc|nvJitLink)[.-]\S+"
@@ -96,9 +98,10 @@ def _driver() -> str | None:
     return None
 
 
-def describe(device: str) -> dict[str, Any]:
+def run(clock: Clock) -> None:
+    device = clock.job.device
     facts = _describe_torch(device) if importlib.util.find_spec("torch") else {}
-    return {
+    clock.record["probe"] = {
         **facts,
         "python": platform.python_version(),
         "libc": " ".join(platform.libc_ver()).strip(),

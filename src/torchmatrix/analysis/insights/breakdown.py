@@ -2,8 +2,8 @@
 
 from statistics import median
 
-from torchmatrix.analysis.diagnoses import BUSY_GPU, SHORT_STEP_S, Evidence, diagnose
-from torchmatrix.analysis.insight_records import Breakdown
+from torchmatrix.analysis.insights.diagnoses import BUSY_GPU, SHORT_STEP_S, Evidence, diagnose
+from torchmatrix.analysis.insights.models import Breakdown
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.host import Host
 from torchmatrix.plan.rows import PlannedRow
@@ -15,7 +15,7 @@ SHORTEST_S = 0.05  # in less, first calls are all that a pilot shows
 
 def _shares(workload: Workload, usage: Usage, seconds: float) -> dict[str, float]:
     """None for a user's workload without a DataLoader: its loading would pass for compute."""
-    if usage.loading_s is None and not (workload.kind == "builtin" and usage.items_per_step):
+    if usage.loading_s is None and not (workload.builtin and usage.items_per_step):
         return {}
     shares = {"loading": min(1, (usage.loading_s or 0) / seconds)}
     if usage.transfer_s is not None:
@@ -62,7 +62,7 @@ def of(workload: Workload, row: PlannedRow, series: Series, host: Host) -> Break
         gpu_clock_mhz=gpu.clock_mhz,
         throttled=gpu.throttled,
     )
-    params = workload.params_for(row) if workload.kind == "builtin" else {}
+    params = workload.params_for(row) if workload.builtin else {}
     card = host.gpu_for(row.device)
     has_tf32 = row.device != "cpu" and (not card or (card.sm or 80) >= 80)
     evidence = Evidence(breakdown, gpu, bool(pilot.used_gpu), params, has_tf32, pilot.seconds)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchmatrix.analysis.insight_records import Sweep
+from torchmatrix.analysis.insights.models import Sweep
 from torchmatrix.analysis.summary import Result
 from torchmatrix.basics.model import content_key
 from torchmatrix.basics.text import listed
@@ -71,5 +71,5 @@ def _of_row(
 
 
 def of(run: Run, results: list[Result]) -> list[Sweep]:
-    baseline = next(row for row in run.plan.rows if row.name == run.plan.baseline)
+    baseline = run.plan.baseline_row
     return [sweep for row in run.plan.rows for sweep in _of_row(run, baseline, row, results)]

@@ -1,0 +1,88 @@
+"""One sample's clock, inside the workload's process. It also tells the instruments what happens."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import resource
+import sys
+import time
+from typing import Any, NoReturn
+
+from .generators import state_of
+from .protocol import Job
+
+
+def _peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+class Clock:
+    def __init__(self, job: Job, folder: str, events: int, go: int) -> None:
+        """The record is saved in `folder`. `events` and `go` are the supervisor's pipes."""
+        self.job, self.folder, self.events, self.go = job, folder, events, go
+        self.pid = os.getpid()
+        self.torch: Any = None
+        self.record: dict[str, Any] = {"steps": 0}
+        self.started: float | None = None
+        self.resident_at_import = _peak_resident_bytes()
+        self.instruments: list[Any] = [
+            importlib.import_module(f".instruments.{name}", __package__).INSTRUMENT(self, options)
+            for name, options in job.instruments.items()
+        ]
+
+    def attach(self, torch: Any) -> None:
+        self.torch = torch
+        torch.manual_seed(self.job.seed)
+        self.resident_at_import = _peak_resident_bytes()
+        for instrument in self.instruments:
+            instrument.attach(torch)
+
+    def start(self) -> None:
+        if self.started is None and os.getpid() == self.pid:
+            self._synchronise()
+            self._tell(b"ready\n")
+            for instrument in self.instruments:
+                instrument.start()
+            self.started = time.monotonic()
+
+    def stop(self) -> None:
+        self._synchronise()
+        self.start()  # a script that never imported torch
+        self.record["span"] = [self.started, time.monotonic()]
+        self._tell(b"end\n")
+        on_gpu = self._on_gpu() and self.torch.cuda.max_memory_allocated()
+        self.record.update(
+            imported_torch=self.torch is not None,
+            used_gpu=bool(on_gpu),
+            memory_bytes=on_gpu or _peak_resident_bytes() - self.resident_at_import,
+            random_state=state_of(self.torch),
+        )
+        for instrument in self.instruments:
+            self.record.update(instrument.stop())
+
+    def save(self) -> None:
+        with open(os.path.join(self.folder, "record.json"), "w") as file:
+            json.dump(self.record, file)
+
+    def cut(self) -> NoReturn:
+        """Ends the workload here and now. An exception could be caught by the script."""
+        self.stop()
+        self.save()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+    def _tell(self, event: bytes) -> None:
+        """Waits for the supervisor's answer, so that nothing runs during another row's turn."""
+        os.write(self.events, event)
+        os.read(self.go, 1)
+
+    def _on_gpu(self) -> bool:
+        return self.torch is not None and bool(self.torch.cuda.is_initialized())
+
+    def _synchronise(self) -> None:
+        if self._on_gpu():
+            self.torch.cuda.synchronize()

@@ -1,0 +1,68 @@
+"""The messages between the host and a supervisor. Both sides load this file.
+
+The host writes JSON lines: a Job, then a Turn until the workload has ended, then null. Each gets
+one line in return, behind MARK: a Progress, and at last an Answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MARK = "\x1etorchmatrix "
+
+
+@dataclass(frozen=True)
+class Job:
+    runner: str | None
+    """A module of runners/. Without one, `args` is a command, and is timed whole."""
+    seed: int
+    timeout: float
+    target: str = ""
+    args: list[str] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
+    max_steps: int | None = None
+    instruments: dict[str, Any] = field(default_factory=dict)
+    """Modules of instruments/, each with its options."""
+    watched: bool = False
+    """The supervisor looks at the process tree now and then."""
+    wait_for_torch: bool = True
+    """A script's clock starts after it has imported torch."""
+    spare_bytes: int = 0
+    device: str = "cpu"
+    env: dict[str, str] = field(default_factory=dict)
+    project: str | None = None
+    mounts: dict[str, str] = field(default_factory=dict)
+    scratch: str | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    seconds: float | None
+    """None lets the workload run to its end."""
+    core: int | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    ended: bool = True
+    core: int | None = None
+
+
+@dataclass
+class Answer:
+    exit: int = 0
+    timed_out: bool = False
+    oom: bool = False
+    left_running: bool = False
+    free_bytes: int = 0
+    seconds: float | None = None
+    solo_cpu_s: float | None = None
+    stdout: str = ""
+    stderr: str = ""
+    record: dict[str, Any] = field(default_factory=dict)
+    """What the runner and the instruments found, by the names of the sample's fields."""
+    lost: str | None = None
+    """Why the supervisor has no other answer."""
+    unstarted: str | None = None
+    """Why the engine could not start the supervisor."""

@@ -1,0 +1,21 @@
+"""What the samples did not reach."""
+
+from collections.abc import Iterator
+
+from torchmatrix.analysis import gpu_use
+from torchmatrix.analysis.pair import Check, Pair, Untested
+
+
+def _compare(pair: Pair) -> Iterator[Untested]:
+    if not (pair.does_same_work and (pilot := pair.candidate.pilot)):
+        return
+    if pair.workload.traits.prints and pilot.steps == pair.workload.max_steps:
+        yield Untested(f"all that the script does after optimizer step {pilot.steps}")
+    if not pair.workload.traits.runner:
+        yield Untested("memory, which is not read from a command")
+    if doubt := gpu_use.doubt(pair.row.device, pilot):
+        blocks = doubt == "unused" and pair.row.name in pair.run.plan.wants_cuda
+        yield Untested(gpu_use.IN_WORDS[doubt], blocks)
+
+
+CHECK = Check({}, _compare)

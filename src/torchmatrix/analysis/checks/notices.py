@@ -1,0 +1,64 @@
+"""Warnings that are new in a row, and deprecations that the baseline already raises."""
+
+import re
+from collections.abc import Iterator
+
+from torchmatrix.analysis.pair import Check, Pair
+from torchmatrix.analysis.summary import Finding
+from torchmatrix.basics.text import one_line
+from torchmatrix.records.samples import Failure, Notice
+from torchmatrix.records.series import Series
+
+
+def _notices(series: Series) -> dict[str, Notice]:
+    """By category and opening words. Paths and numbers change between builds, so they are cut."""
+    found: dict[str, Notice] = {}
+    for notice in series.pilot.warnings if series.pilot else []:
+        line = notice.message.strip().partition("\n")[0].partition("(Triggered internally")[0]
+        words = re.findall(r"[^\W\d]+", re.sub(r"\S*/\S*|0x\w+", "", line))
+        found.setdefault(f"{notice.category}: {' '.join(words)[:100].lower()}", notice)
+    return found
+
+
+def _is_deprecation(notice: Notice) -> bool:
+    return bool(
+        re.search(r"(?i)deprecat|FutureWarning|will be removed", notice.category + notice.message)
+    )
+
+
+def _described(notice: Notice) -> str:
+    where = f" at {notice.where}" if notice.where else ""
+    hidden = " (hidden by default)" if notice.hidden else ""
+    message = notice.message.partition("(Triggered internally")[0]
+    return f"{notice.category}{where}{hidden}: {one_line(message, 240)}"
+
+
+def announcement(failure: Failure, baseline: Series) -> list[str]:
+    """The baseline's warning about the crash that a row then had, if it gave one."""
+    names = set(re.findall(r"\w+[._]\w+", failure.message))
+    return [
+        f"The baseline announced it. {_described(notice)}"
+        for notice in _notices(baseline).values()
+        if (failure.where and notice.where == failure.where)
+        or (_is_deprecation(notice) and names & set(re.findall(r"\w+[._]\w+", notice.message)))
+    ][:1]
+
+
+def _new(pair: Pair) -> Iterator[Finding]:
+    known, wish = _notices(pair.baseline), pair.run.settings.gate.warnings
+    for key, notice in _notices(pair.candidate).items():
+        if key not in known and wish != "ignore":
+            message = f"new {_described(notice)}"
+            yield Finding(kind="warning", key=key, message=message, fails=wish == "fail")
+
+
+def _deprecations(pair: Pair) -> Iterator[Finding]:
+    is_wanted = pair.run.is_gated and pair.run.settings.gate.warnings != "ignore"
+    for key, notice in _notices(pair.baseline).items():
+        if is_wanted and pair.candidate is pair.baseline and _is_deprecation(notice):
+            yield Finding(
+                kind="warning", key=key, message=f"already deprecated: {_described(notice)}"
+            )
+
+
+CHECK = Check({"warning": "raises new warnings"}, _new, ("notices",), alone=_deprecations)

@@ -1,0 +1,89 @@
+"""Whether a row is slower than the baseline, as a whole or in a part that is timed apart."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean, median
+
+from torchmatrix.analysis import stats
+from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
+from torchmatrix.analysis.speed import in_words
+from torchmatrix.analysis.stats import Estimate
+from torchmatrix.analysis.summary import Finding, Result
+from torchmatrix.basics.text import listed
+
+# Below this, one more warning or one lazy import decides the ratio.
+SHORTEST_GATED_S = 0.05
+
+
+def _times(pair: Pair) -> list[tuple[float, float]]:
+    return [(a.seconds or 1, b.seconds or 1) for a, b in pair.candidate.paired_with(pair.baseline)]
+
+
+def _parts(pair: Pair) -> dict[str, Estimate]:
+    times: dict[str, list[tuple[float, float]]] = {}
+    for base, own in pair.candidate.paired_with(pair.baseline):
+        for name in (name for name in base.parts if name in own.parts):
+            times.setdefault(name, []).append((base.parts[name], own.parts[name]))
+    return {name: pair.judge.estimate(pairs) for name, pairs in times.items()}
+
+
+def _is_too_short(pair: Pair) -> bool:
+    return pair.run.is_gated and max(map(fmean, zip(*_times(pair), strict=True))) < SHORTEST_GATED_S
+
+
+def with_ratios(result: Result, pair: Pair) -> Result:
+    """Adds the time ratios, and the rounds that it would take to settle the whole one."""
+    if not (times := _times(pair)):
+        return result
+    judge, gated = pair.judge, pair.run.is_gated
+    estimate = judge.estimate(times)
+    parts = {name: judge.ratio(part) for name, part in _parts(pair).items()}
+    result = result.but(**dict(judge.ratio(estimate)), parts=parts)
+    if _is_too_short(pair):
+        return result.but(speed="unclear")
+    if judge.is_settled(estimate, gated):
+        return result
+    needed = estimate.rounds_until(lambda later: judge.is_settled(later, gated))
+    round_s = median(
+        max(a.round_s, b.round_s) for a, b in pair.candidate.paired_with(pair.baseline)
+    )
+    return result.but(rounds_needed=needed, more_s=needed and (needed - estimate.n) * round_s)
+
+
+def _change(pair: Pair, estimate: Estimate, part: str = "") -> Iterator[Finding]:
+    ratio, fails = pair.judge.ratio(estimate), pair.judge.gate(estimate) == "fail"
+    if fails or (ratio.ratio_high or 1) < 1 - pair.judge.margin:
+        message = ": ".join(filter(None, [part, in_words(ratio)]))
+        yield Finding(kind="speed", key=part, message=message, fails=fails)
+
+
+def _of_the_whole(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Statement]:
+    estimate = pair.judge.estimate(times)
+    yield from _change(pair, estimate)
+    if pair.judge.gate(estimate) == "inconclusive":
+        yield Untested(blocks=True, needs_rounds=True)
+    if odd := stats.outliers([math.log(own / base) for base, own in times], pair.judge.margin):
+        samples = pair.candidate.paired_with(pair.baseline)
+        rounds = listed(str(samples[place][0].round) for place in odd)
+        yield Remark(
+            f"Round {rounds} lies far from the others. It counts, but trust the interval less."
+        )
+
+
+def _compare(pair: Pair) -> Iterator[Statement]:
+    if len(times := _times(pair)) < stats.LEAST_ROUNDS:
+        yield Untested(blocks=True, needs_rounds=True)
+    if times and _is_too_short(pair):
+        yield Untested(f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms")
+    elif times:
+        yield from _of_the_whole(pair, times)
+    parts = _parts(pair)
+    for name in sorted(parts, key=lambda name: -parts[name].mean):
+        yield from _change(pair, parts[name], name)
+    if unsure := sum(pair.judge.gate(part) == "inconclusive" for part in parts.values()):
+        yield Untested(
+            f"small changes in {unsure} of its {len(parts)} parts, which need more rounds"
+        )
+
+
+CHECK = Check({"speed": "is slower"}, _compare)

@@ -1,0 +1,1 @@
+"""What a run shows beside its verdict. Nothing here can pass or fail a row."""

@@ -1,0 +1,62 @@
+"""What a check is given, and what it can say."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from torchmatrix.analysis.speed import Judge
+from torchmatrix.analysis.summary import Finding
+from torchmatrix.config.matrix import Workload
+from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.records.run import Run
+from torchmatrix.records.series import Series
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The samples of the baseline and of one other row, on one workload."""
+
+    run: Run
+    workload: Workload
+    baseline: Series
+    candidate: Series
+    row: PlannedRow
+    """The candidate's."""
+    judge: Judge
+
+    @property
+    def does_same_work(self) -> bool:
+        """`run` may compare rows whose parameters differ on purpose."""
+        return self.run.is_gated or self.row.params == self.run.plan.baseline_row.params
+
+
+@dataclass(frozen=True)
+class Untested:
+    """Something that the run does not show. An empty `text` is not listed."""
+
+    text: str = ""
+    blocks: bool = False
+    """The row cannot pass without it."""
+    needs_rounds: bool = False
+    """More rounds may decide it."""
+    numbers: tuple[str, ...] = ()
+    """The names of the numbers that it leaves undecided."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    text: str
+
+
+Statement = Finding | Untested | Remark
+
+
+@dataclass(frozen=True)
+class Check:
+    verbs: dict[str, str]
+    """For each kind of finding that it gives, what a row that fails does: "needs more memory"."""
+    compare: Callable[[Pair], Iterable[Statement]]
+    """A pure function. It is called when both rows work."""
+    instruments: tuple[str, ...] = ()
+    """Modules of bench/instruments that the pilots carry for it."""
+    alone: Callable[[Pair], Iterable[Statement]] = lambda pair: ()
+    """Called instead for the baseline, and for a row that works when the baseline does not."""

@@ -1,0 +1,25 @@
+"""The kinds of workload: how each starts, and what can be seen of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    runner: str | None
+    """Its module in bench/runners. Without one it is a plain process that no instrument enters."""
+    is_users: bool = True
+    """It runs in a copy of the project, with the network."""
+    prints: bool = False
+    """It is an unmodified program, so its numbers come from its output."""
+
+    @property
+    def is_file(self) -> bool:
+        return self.is_users and bool(self.runner)
+
+
+KINDS = {
+    "builtin": Kind("builtin", is_users=False),
+    "steps": Kind("steps"),
+    "script": Kind("script", prints=True),
+    "command": Kind(None, prints=True),
+}

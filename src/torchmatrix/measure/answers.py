@@ -1,0 +1,96 @@
+"""Turning a supervisor's answer into a sample, a failure and a log."""
+
+import re
+import signal
+from typing import Any
+
+from torchmatrix.basics.text import duration, printable, redact
+from torchmatrix.config.matrix import Workload
+from torchmatrix.facts.advice import with_advice
+from torchmatrix.measure import output
+from torchmatrix.measure.curve import printed_curve
+from torchmatrix.measure.sampler import Entry
+from torchmatrix.records.samples import Failure, Notice, Sample
+
+_NO_COMPILER = re.compile(
+    r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file"
+)
+
+
+def _as_logged(text: str, entry: Entry) -> str:
+    """Without secrets or control codes. What a progress bar redraws stays on one line."""
+    text = text.replace("\r\n", "\n").replace("\r", " ")
+    return printable(redact(text, entry.contender.variables))
+
+
+def log_of(entry: Entry) -> str:
+    streams = {"stdout": entry.answer.stdout, "stderr": entry.answer.stderr}
+    return "".join(
+        f"--- {name} ---\n{_as_logged(text, entry).rstrip()}\n"
+        for name, text in streams.items()
+        if text
+    )
+
+
+def failure_of(entry: Entry) -> Failure | None:
+    answer = entry.answer
+    cause, where = output.error(_as_logged(answer.stderr, entry))
+    if answer.unstarted:  # the engine's fault, and no crash of the workload
+        return Failure(status="build-failed", message=with_advice(answer.unstarted))
+    if answer.lost:
+        cause = f"{answer.lost}: {cause}" if cause else answer.lost
+    elif answer.timed_out:
+        limit = duration(entry.job.timeout)
+        message = f"still running after {limit}. If it needs longer, raise `timeout`."
+        return Failure(status="timeout", message=message)
+    elif answer.oom:
+        message = "killed for lack of memory. Use a smaller batch or model, or free some memory."
+        return Failure(status="oom", message=message)
+    elif answer.exit < 0:
+        cause = f"killed by signal {-answer.exit} ({signal.strsignal(-answer.exit)})"
+    elif answer.exit:
+        silent = f"exit status {answer.exit}"
+        cause = cause if where else f"{cause} ({silent})" if cause else silent
+    elif answer.left_running:
+        cause = "it exited and left processes running, whose work was not timed. Wait for them."
+    elif not answer.seconds and "probe" not in answer.record:
+        cause = "it exited before the clock started"
+    else:
+        return None
+    if answer.exit and _NO_COMPILER.search(answer.stderr[-4000:]):
+        message = f"it needs g++ and Python's headers, and has none ({cause}). Install them"
+        return Failure(status="build-failed", message=f"{message}, or name a `base:` with them.")
+    is_oom = answer.exit and ("out of memory" in cause or cause.startswith("MemoryError"))
+    message = with_advice(cause, answer.stderr[-4000:])
+    return Failure(status="oom" if is_oom else "crashed", message=message, where=where)
+
+
+def sample_of(entry: Entry, workload: Workload) -> Sample:
+    answer, failure = entry.answer, failure_of(entry)
+    stdout, stderr = (_as_logged(text, entry) for text in (answer.stdout, answer.stderr))
+    fields: dict[str, Any] = {**answer.record, "trace": None}
+    if workload.metrics or workload.traits.prints:
+        printed = output.numbers(stdout, workload.metrics)
+        # `logging` writes to stderr.
+        logged = output.numbers("" if failure else output.own_log(stderr), workload.metrics)
+        values = {name: value for name, (value, _) in {**logged, **printed}.items()}
+        fields["metrics"] = {**values, **fields.get("metrics", {})}
+        if "random_trail" in fields and workload.traits.prints:
+            fields["printed_on"] = {name: line for name, (_, line) in printed.items()}
+    if workload.traits.prints and not failure:
+        curves = (printed_curve(text, workload.metrics) for text in (stdout, stderr))
+        fields["curve"] = max(curves, key=len)
+    if "notices" in entry.job.instruments:
+        notices = [Notice(**notice) for notice in fields.get("warnings", [])]
+        fields["warnings"] = [n.but(message=_as_logged(n.message, entry)) for n in notices]
+        fields["warnings"] += output.warnings(stderr)
+    return Sample(
+        **fields,
+        workload=workload.name,
+        environment=entry.contender.row.name,
+        seed=entry.job.seed,
+        schedule="turns" if entry.turn_s else "whole",
+        status=failure.status if failure else "ok",
+        failure=failure,
+        seconds=None if failure else answer.seconds,
+    )
