@@ -19,7 +19,7 @@ SETTINGS = {"1 thread": (1, 0), "2 threads": (2, 0), "1 thread, 2 loader workers
 
 
 def _planted(trial: Trial, threads: int, workers: int) -> dict[str, float]:
-    """Passes in turns alternate with whole ones, which no command does, so that drift hits both."""
+    """Rounds in turns alternate with whole ones, which no command does, so that drift hits both."""
     params = {"folder": mnist.fetch() / "MNIST/raw", "workers": workers}
     file = trial.matrix(
         defaults={"interpreter": trial.python, "threads": threads, "device": "cpu"},

@@ -65,16 +65,17 @@ def test_a_script_that_cannot_bear_being_watched_runs_unwatched(project, real_to
 TENSORS = """
 import contextlib, copy, json, pickle, threading, warnings
 import torch
+from types import SimpleNamespace as NS
 from bench.instruments.breakdown import Meter
 
 torch.ones(1).to("meta")
-to, meter = torch.Tensor.to, Meter()
-meter.attach(torch, on_gpu=True)
+to, meter = torch.Tensor.to, Meter(NS(job=NS(device="cuda")), None)
+meter.attach(torch)
 meter.start()
 x = torch.ones(2)
 assert x.to(torch.float64).cpu().to(x, copy=True).tolist() == [1, 1]
 assert x[0] and float(x[0]) == x[0].item() == 1 and f"{x[0]:.1f}" == "1.0"
-found = {"on the host": meter.finish()}
+found = {"on the host": meter.stop()["usage"]}
 meter.start()
 far = x.to(device="meta")
 for read in (lambda: far[0].item(), lambda: bool(far[0]), far.cpu, lambda: far.to("cpu")):
@@ -83,7 +84,7 @@ for read in (lambda: far[0].item(), lambda: bool(far[0]), far.cpu, lambda: far.t
 aside = threading.Thread(target=list, args=[torch.utils.data.DataLoader([1, 2])])
 aside.start()
 aside.join()
-found["across"] = meter.finish()
+found["across"] = meter.stop()["usage"]
 meter.start()
 
 class Own(torch.Tensor):
@@ -106,7 +107,7 @@ with warnings.catch_warnings(record=True) as raised:
 
     assert total(torch.utils.data.DataLoader(torch.ones(5, 3), 2)) == 15
 found["warnings"] = [str(w.message) for w in raised if "breakdown" in f"{w.message}{w.filename}"]
-found["compiled"] = meter.finish()
+found["compiled"] = meter.stop()["usage"]
 print(json.dumps(found))
 """
 

@@ -228,3 +228,18 @@ def test_a_tutorial_never_fails_against_its_own_environment(project, real_torch,
         and "elapsed_time" not in twin["metrics"]
     )
     assert not (project.path / "weights.pth").exists()
+
+
+def test_a_declared_metric_that_never_matches_is_said_at_once_and_ends_the_rounds(project):
+    project.write("train.py", "print('loss: 1')")
+    workload = {"script": "train.py", "metrics": {"accuracy": r"acc (\S+)"}}
+    project.matrix(environments={"torch": ["2.6.0", "2.7.1"]}, workloads=[workload], max_time="1h")
+    done = project.run("check", expect=3)
+    assert done.stderr.index("no output matches the metric accuracy") < done.stderr.index("rounds")
+    assert done.results["torch2.7.1"]["n"] == 5
+
+
+def test_a_secret_argument_is_never_run_in_its_hidden_form(project):
+    done = check(project, "print('x: 1')", "--repeats", "3", "--", "ftp://me:pw@host/", expect=0)
+    for again in (["--resume"], ["--from", done.folder, "--yes"]):
+        assert "held a secret, which is not stored" in project.run("run", *again, expect=2).text

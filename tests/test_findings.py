@@ -4,8 +4,10 @@ import math
 import random
 
 import pytest
-from torchmatrix.analysis.numbers import Numbers
 
+from torchmatrix.analysis.checks import memory
+from torchmatrix.analysis.checks.numbers import Numbers
+from torchmatrix.analysis.summary import Finding
 from torchmatrix.config.settings import Gate
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series

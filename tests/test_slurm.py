@@ -255,3 +255,12 @@ def test_the_keys_become_sbatch_options(project):
 def test_a_bad_key_gets_its_line_and_what_to_write(project, text, problem):
     with pytest.raises(UsageError, match=f"matrix.yaml:2.*{problem}"):
         settings_of(project, text)
+
+
+def test_a_resumed_run_gives_the_jobs_the_real_arguments(project, gates):
+    project.write("work.py", "import sys; print('length:', len(sys.argv[1]))")
+    url = "ftp://me:a-long-password@host/"
+    write_matrix(project, gates, workloads=[{"script": "work.py", "args": [url]}], repeats=1)
+    project.run("run", "--out", "out")
+    done = project.run("run", "--out", "out", "--resume", "--repeats", "2")
+    assert [sample["metrics"]["length"] for sample in done.lines()] == [len(url)] * 4

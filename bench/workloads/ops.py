@@ -15,7 +15,7 @@ Case = Tuple[Callable[[], Any], int]
 GPU_CALLS_FACTOR = 50
 
 
-class Inputs:
+class Operands:
     """Values that no torch version can change, because they do not come from its generator."""
 
     def __init__(self, device: str) -> None:
@@ -31,7 +31,7 @@ class Inputs:
         return values.view(shape).to(self.device, dtype, copy=True)
 
 
-def _by_dtype(make: Inputs, dtype: Any) -> dict[str, Case]:
+def _by_dtype(make: Operands, dtype: Any) -> dict[str, Case]:
     matrix, wide = make(256, 256, dtype=dtype), make(256, 1024, dtype=dtype)
     batch, heads = make(8, 64, 64, dtype=dtype), make(2, 4, 128, 32, dtype=dtype)
     images, filters = make(4, 16, 32, 32, dtype=dtype), make(32, 16, 3, 3, dtype=dtype)
@@ -48,7 +48,7 @@ def _by_dtype(make: Inputs, dtype: Any) -> dict[str, Case]:
     }
 
 
-def _in_float32(make: Inputs) -> dict[str, Case]:
+def _in_float32(make: Operands) -> dict[str, Case]:
     wide, images, depthwise = make(256, 1024), make(8, 32, 32, 32), make(32, 1, 3, 3)
     chosen = (make(4096).abs() * 255).long()
     return {
@@ -66,7 +66,7 @@ def _in_float32(make: Inputs) -> dict[str, Case]:
     }
 
 
-def _optimizer(kind: Any, make: Inputs, **options: float) -> Case:
+def _optimizer(kind: Any, make: Operands, **options: float) -> Case:
     weights = [make(64, 256).requires_grad_() for _ in range(4)]
     for weight in weights:
         weight.grad = make(64, 256)
@@ -79,7 +79,7 @@ def _optimizer(kind: Any, make: Inputs, **options: float) -> Case:
     return step, 30
 
 
-def _random(make: Inputs) -> dict[str, Case]:
+def _random(make: Operands) -> dict[str, Case]:
     values, weights = make(128, 1024), make(128, 512).abs() + 0.1
     halves = values.bfloat16()
     return {
@@ -96,7 +96,7 @@ def _random(make: Inputs) -> dict[str, Case]:
 
 def _cases(device: str) -> dict[str, Case]:
     """The random ones come last, so that a changed stream is not blamed for the others."""
-    make = Inputs(device)
+    make = Operands(device)
     other = torch.float64 if device == "cpu" else torch.float16
     has_bfloat16 = device == "cpu" or torch.cuda.is_bf16_supported()
     cases = {

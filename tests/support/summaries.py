@@ -80,7 +80,10 @@ def with_everything(text=""):
     ]
     plan = results.run.plan
     run = results.run.but(
-        plan=plan.but(rows=[*plan.rows[:3], plan.rows[3].but(skip=NO_GPU)], notes=[f"{text}note"]),
+        plan=plan.but(
+            rows=[*plan.rows[:3], plan.rows[3].but(skip=NO_GPU, excused=True)],
+            notes=[f"{text}note"],
+        ),
         host=Host(cpu=f"{text}CPU"),
         settings=Settings(quick=True),
         reproduce=f"torchmatrix explain -c {text}.yaml",

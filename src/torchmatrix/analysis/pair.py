@@ -58,5 +58,7 @@ class Check:
     """A pure function. It is called when both rows work."""
     instruments: tuple[str, ...] = ()
     """Modules of bench/instruments that the pilots carry for it."""
+    severity: int = 0
+    """Reports list the findings of a more severe check first."""
     alone: Callable[[Pair], Iterable[Statement]] = lambda pair: ()
     """Called instead for the baseline, and for a row that works when the baseline does not."""

@@ -44,7 +44,7 @@ Part = Block | Chart | Folded | Listing
 
 
 @dataclass(frozen=True)
-class Section:
+class Chapter:
     name: str
     title: str
     parts: list[Part]
@@ -54,11 +54,11 @@ class Section:
         return any(isinstance(part, Ratios | Panels) for part in self.parts)
 
 
-def _section(name: str, parts: Iterable[Part]) -> Section | None:
+def _section(name: str, parts: Iterable[Part]) -> Chapter | None:
     """The first of `parts` is its heading. With no more than that, there is no section."""
     match list(parts):
         case [Heading(title), *rest] if rest:
-            return Section(name, title, rest)
+            return Chapter(name, title, rest)
     return None
 
 
@@ -196,7 +196,7 @@ def _environments(summary: Summary) -> Iterator[Part]:
         yield Listing(row.differences)
 
 
-def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Section]:
+def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Chapter]:
     speed = {"sweeps": _sweeps(summary), "speed": _speed(summary)}
     trouble: dict[str, Iterable[Part]] = {
         "failures": blocks.of_failures(summary, folder),

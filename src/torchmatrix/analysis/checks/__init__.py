@@ -1,14 +1,13 @@
-"""The checks that make up the gate. The worst kind of finding comes first."""
+"""The checks that make up the gate."""
 
-from torchmatrix.analysis.checks import coverage, learning, memory, notices, numbers, speed
+from importlib import import_module
 
-CHECKS = [
-    numbers.CHECK,
-    learning.CHECK,
-    speed.CHECK,
-    memory.CHECK,
-    notices.CHECK,
-    coverage.CHECK,
-]
+from torchmatrix.analysis.pair import Check
 
-VERBS = {"crash": "crashes", **{kind: verb for c in CHECKS for kind, verb in c.verbs.items()}}
+_MODULES = ["speed", "numbers", "learning", "memory", "notices", "coverage"]
+CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _MODULES]
+
+# Every kind of finding, worst first.
+VERBS = {"crash": "crashes"}
+for _check in sorted(CHECKS, key=lambda check: -check.severity):
+    VERBS.update(_check.verbs)

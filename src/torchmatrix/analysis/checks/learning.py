@@ -85,4 +85,4 @@ def _compare(pair: Pair) -> Iterator[Finding]:
     )
 
 
-CHECK = Check({"not-learning": "does not learn"}, _compare, alone=_compare)
+CHECK = Check({"not-learning": "does not learn"}, _compare, severity=3, alone=_compare)

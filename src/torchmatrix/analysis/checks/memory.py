@@ -44,4 +44,4 @@ def _compare(pair: Pair) -> list[Finding]:
     return changes(pair.baseline, pair.candidate, allowed) if pair.does_same_work else []
 
 
-CHECK = Check({"memory": "needs more memory"}, _compare)
+CHECK = Check({"memory": "needs more memory"}, _compare, severity=1)

@@ -216,4 +216,5 @@ CHECK = Check(
     {"numbers": "changes the results", "random-stream": "draws other random numbers"},
     _compare,
     ("draws",),
+    severity=4,
 )

@@ -80,10 +80,11 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     parts = _parts(pair)
     for name in sorted(parts, key=lambda name: -parts[name].mean):
         yield from _change(pair, parts[name], name)
-    if unsure := sum(pair.judge.gate(part) == "inconclusive" for part in parts.values()):
+    unsure = sum(pair.judge.gate(part) == "inconclusive" for part in parts.values())
+    if unsure and not _is_too_short(pair):
         yield Untested(
             f"small changes in {unsure} of its {len(parts)} parts, which need more rounds"
         )
 
 
-CHECK = Check({"speed": "is slower"}, _compare)
+CHECK = Check({"speed": "is slower"}, _compare, severity=2)
