@@ -1,11 +1,17 @@
-"""Turns are checked by what the processes saw and did, and never against a clock's budget."""
+"""Turns are checked by order, by counts and on made-up clocks, so that load changes no outcome.
+
+A workload never works for a while and hopes that something has happened. It waits until it has.
+"""
 
 import itertools
+import json
 import os
 import sys
+import textwrap
 
 import pytest
 
+from bench import cores
 from bench.watch import Look, cpu_use
 from torchmatrix.facts.host import Host, memory_limit
 from torchmatrix.measure import schedule
@@ -13,81 +19,125 @@ from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.usage import Usage
 
-SPIN = """
-import os, sys, time
-def spin(seconds):
-    until = time.process_time() + seconds
-    while time.process_time() < until:
+PRELUDE = """
+import os, signal, sys, threading, time
+from pathlib import Path
+
+ROW, SEED = os.environ["ROW"], int(os.environ["TORCHMATRIX_SEED"])
+SHARED, SUPERVISOR = Path(os.environ["SHARED"]), os.getppid()
+pilots = SHARED / "out/pilots.jsonl"
+PILOT = not pilots.exists() or len(pilots.read_text().splitlines()) < 2
+
+def until(happened):
+    while not happened():
         pass
-"""
-# A parent and its child both write their row's letter, about once a millisecond.
-TRACE = f"""{SPIN}
-child = os.fork()
-with open(sys.argv[1] + os.environ["TORCHMATRIX_SEED"], "ab", buffering=0) as trace:
-    for _ in range(150):
-        spin(0.001)
-        trace.write(os.environ["ROW"].encode() if child else os.environ["ROW"].upper().encode())
-os.wait() if child else os._exit(0)
-"""
 
+def status(pid, field):
+    return Path(f"/proc/{pid}/status").read_text().split(f"\\n{field}:")[1].split()[0]
 
-# Hashing lets go of the GIL, so these two threads keep two cores busy.
-HELPED = """
-import hashlib, threading
-fewest = {}
-def work(name):
-    data, until = bytes(1 << 18), time.thread_time() + 0.5
-    while time.thread_time() < until:
-        hashlib.sha256(data)
-        fewest[name] = min(fewest.get(name, 9999), len(os.sched_getaffinity(0)))
-helper = threading.Thread(target=work, args=["helper"])
-helper.start(); work("main"); helper.join()
+def spin(cpu_s):
+    end = time.thread_time() + cpu_s
+    until(lambda: time.thread_time() > end)
+
+def turns(count):
+    "Works until it has been stopped and continued so often."
+    seen = []
+    signal.signal(signal.SIGCONT, lambda *_: seen.append(1))
+    until(lambda: PILOT or len(seen) >= count)
+
+def looks(count, nap_s=0):
+    "Goes on until the supervisor has woken so often, as it does to look at a pilot."
+    woken = lambda: int(status(SUPERVISOR, "voluntary_ctxt_switches"))
+    end = woken() + count
+    while PILOT and ROW == "a" and woken() < end:
+        time.sleep(nap_s)
 """
 
+# A parent and its child both write their row's letter three times. In turns, each writes only once
+# it has seen both processes of the other row stopped, and then waits for the three others.
+TRACE = """
+def is_stopped(letter):
+    pid = SHARED / f"pid{ord(letter)}"
+    return pid.is_symlink() and status(os.readlink(pid), "State") == "T"
 
-def run(project, workload, start=None, **keys):
-    rows = [{"name": name, "interpreter": sys.executable, "env": {"ROW": name}} for name in "ab"]
-    project.matrix(environments=rows, workloads=[workload], **{"repeats": 2, **keys})
-    return project.run("run", preexec_fn=start)
+if not PILOT:
+    in_turns, child = sys.argv[1] == "turns", os.fork()
+    letter, others = ROW if child else ROW.upper(), "bB" if ROW == "a" else "aA"
+    (SHARED / f"pid{ord(letter)}").symlink_to(str(os.getpid()))
+    with open(SHARED / "trace", "ab", buffering=0) as trace:
+        for step in (1, 2, 3):
+            until(lambda: all(map(is_stopped, others))) if in_turns else time.sleep(0.05)
+            trace.write(letter.encode())
+            if in_turns:
+                until(lambda: min(map((SHARED / "trace").read_text().count, "abAB")) >= step)
+    os.wait() if child else os._exit(0)
+"""
+
+# The row that has the socket keeps it until the other has tried, too.
+SAME_SOCKET = """
+import hashlib, socket
+own = socket.socket(socket.AF_UNIX)
+try:
+    own.bind("\\0" + hashlib.sha256(bytes(SHARED)).hexdigest())
+finally:
+    PILOT or (SHARED / ROW).touch()
+until(lambda: PILOT or all((SHARED / row).exists() for row in "ab"))
+"""
+
+
+@pytest.fixture
+def run(project, tmp_path):
+    """Runs code in the rows `a` and `b`. As `steps`, it is the timed part of the generator."""
+
+    def run(code, kind="steps", args=(), expect=0, **keys):
+        if kind == "steps":
+            body = textwrap.indent(textwrap.dedent(code), "    ")
+            code = f"def steps(params, device):\n    yield\n{body}\n    yield"
+        project.write("work.py", f"{PRELUDE}\nLOADED = time.monotonic()\n{code}")
+        workload = {kind: "python work.py" if kind == "command" else "work.py"}
+        rows = [
+            {"name": name, "interpreter": sys.executable, "env": {"ROW": name, "SHARED": tmp_path}}
+            for name in "ab"
+        ]
+        workloads = [{**workload, "args": args} if args else workload]
+        keys = {"repeats": 1, "timeout": 120, **keys}  # only a failing test waits for the timeout
+        project.matrix(environments=rows, workloads=workloads, **keys)
+        return project.run("run", "--out", tmp_path / "out", expect=expect)
+
+    return run
 
 
 @pytest.mark.parametrize("kind", ["script", "command"])
-@pytest.mark.parametrize(("wish", "least", "most"), [("turns", 4, 150), ("whole", 2, 2)])
-def test_rows_alternate_with_all_their_processes(project, tmp_path, kind, wish, least, most):
-    project.write("work.py", TRACE)
-    target = {"script": "work.py"} if kind == "script" else {"command": "python work.py"}
-    done = run(project, {**target, "args": [tmp_path / "trace"]}, schedule=wish)
-    trace = (tmp_path / "trace2").read_text()
-    assert sorted(trace) == sorted("abAB" * 150)
-    assert least <= len(list(itertools.groupby(trace.lower()))) <= most
+@pytest.mark.parametrize("wish", ["turns", "whole"])
+def test_rows_alternate_with_all_their_processes(run, tmp_path, kind, wish):
+    done = run(TRACE, kind, args=[wish], schedule=wish)
+    trace = (tmp_path / "trace").read_text()
+    assert sorted(trace) == sorted("abAB" * 3)
+    stretches = len(list(itertools.groupby(trace.lower())))
+    assert stretches >= 4 if wish == "turns" else stretches == 2
     assert {sample["schedule"] for sample in done.lines()} == {wish}
 
 
-def test_a_sample_is_the_sum_of_its_own_turns(project):
-    project.write(
-        "work.py", f"{SPIN}\nbegan = time.monotonic(); spin(0.4); print(time.monotonic() - began)"
-    )
-    done = run(project, {"script": "work.py", "metrics": {"own_clock": r"[\d.]+"}})
-    for sample in done.lines():
-        assert sample["schedule"] == "turns"
-        assert 0.39 < sample["seconds"] < sample["metrics"]["own_clock"] - 0.1
+def test_a_sample_is_the_sum_of_its_own_turns(run):
+    """Ten of a row's turns lie wholly on its clock, and no moment is on both rows' clocks."""
+    code = "turns(12); yield {'before': LOADED, 'after': time.monotonic}"
+    samples = run(code, schedule="turns").lines()
+    before, after = (max(s["metrics"][name] for s in samples) for name in ("before", "after"))
+    total = sum(sample["seconds"] for sample in samples)
+    assert 2 * 10 * schedule.SHORTEST_TURN_S <= total <= after - before
 
 
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        ("time.sleep(0.4)", "waits on sleep"),
-        (
-            "import socket; s = socket.socket(socket.AF_UNIX)\n"
-            "s.bind(b'\\0' + os.environb[b'TORCHMATRIX_LOCKS'][-80:]); spin(0.2)",
-            "same port",
-        ),
-        ("os.wait() if os.fork() else (os.setsid(), spin(0.4), os._exit(0))", "cannot be stopped"),
+        ("looks(10, nap_s=0.4)", "waits on sleep"),
+        (SAME_SOCKET, "same port"),
+        ("os.wait() if os.fork() else (os.setsid(), looks(5), os._exit(0))", "cannot be stopped"),
     ],
+    ids=["sleep", "socket", "session"],
 )
-def test_auto_falls_back_to_whole_and_says_why(project, code, reason):
-    project.write("work.py", f"{SPIN}\n{code}")
-    done = run(project, "work.py", repeats=1)
+def test_auto_falls_back_to_whole_and_says_why(run, code, reason):
+    done = run(code)
     assert reason in done.text and {sample["schedule"] for sample in done.lines()} == {"whole"}
 
 
@@ -103,49 +153,80 @@ def test_a_look_that_was_held_up_does_not_make_one_thread_seem_like_two():
     assert [use["cpu_mean"], use["cpu_peak"]] == pytest.approx([1, 1], rel=0.01)
 
 
-two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+CORES = len(os.sched_getaffinity(0))
+two_cores = pytest.mark.skipif(CORES < 2, reason="needs two cores")
 
 
 @two_cores
-@pytest.mark.parametrize(("work", "shared"), [("spin(0.4)", True), (HELPED, False)])
-def test_rows_share_a_core_only_if_one_thread_does_all_the_work(project, work, shared):
-    report = "cores = os.sched_getaffinity(0); print(f'count: {len(cores)} first: {min(cores)}')"
-    project.write("work.py", f"{SPIN}\n{work}\n{report}")
-    done = run(project, "work.py", repeats=1, schedule="turns")
-    a, b = (sample["metrics"] for sample in done.lines())
-    assert a == b and a["count"] == (1 if shared else len(os.sched_getaffinity(0)))
-
-
-@two_cores
-@pytest.mark.parametrize("start", ["threading.Thread", "multiprocessing.Process"])
-def test_what_only_a_later_round_starts_gets_every_core(project, start):
+@pytest.mark.parametrize("helped", [False, True])
+def test_rows_share_a_core_only_if_one_thread_does_all_the_work(run, helped):
     code = f"""
-import multiprocessing, threading
-def report():
-    spin(0.2); print("cores:", len(os.sched_getaffinity(0)))
-if os.environ["TORCHMATRIX_SEED"] == "1":
-    spin(0.2); report()
-else:
-    late = {start}(target=report); late.start(); late.join()
-"""
-    project.write("work.py", SPIN + code)
-    done = run(project, "work.py", schedule="turns")
-    cores = [sample["metrics"]["cores"] for sample in done.lines()]
-    assert cores == [1, 1, *[len(os.sched_getaffinity(0))] * 2]
+    if PILOT:
+        spin(0.25)
+    if PILOT and {helped}:
+        helper = threading.Thread(target=spin, args=[0.1]); helper.start(); helper.join()
+    turns(3)
+    yield dict(count=len(os.sched_getaffinity(0)), first=min(os.sched_getaffinity(0)))
+    """
+    a, b = (sample["metrics"] for sample in run(code, schedule="turns").lines())
+    assert a == b and a["count"] == (CORES if helped else 1)
 
 
 @two_cores
-def test_threads_that_fill_all_cores_are_spread_and_the_main_one_stays_free(project):
-    project.write("work.py", SPIN + HELPED + "for name in fewest: print(f'{name}: {fewest[name]}')")
-    both = sorted(os.sched_getaffinity(0))[:2]
-    done = run(project, "work.py", start=lambda: os.sched_setaffinity(0, both), repeats=1)
-    assert [sample["metrics"] for sample in done.lines()] == [{"main": 2, "helper": 1}] * 2
+@pytest.mark.parametrize(
+    ("start", "its_id"),
+    [("threading.Thread", "native_id"), ("multiprocessing.get_context('fork').Process", "pid")],
+    ids=["thread", "process"],
+)
+def test_what_only_a_later_round_starts_gets_every_core(run, start, its_id):
+    code = f"""
+    if PILOT:
+        spin(0.25)
+    if SEED == 1:
+        yield dict(cores=len(os.sched_getaffinity(0)))
+        return
+    import multiprocessing
+    wait, release = os.pipe()
+    late = {start}(target=os.read, args=[wait, 1]); late.start()
+    turns(3)
+    yield dict(cores=len(os.sched_getaffinity(late.{its_id})))
+    os.write(release, b"x"); late.join()
+    """
+    samples = run(code, schedule="turns", repeats=2).lines()
+    assert [sample["metrics"]["cores"] for sample in samples] == [1, 1, CORES, CORES]
 
 
-def test_a_file_that_a_script_left_open_is_written_in_every_round(project, tmp_path):
-    project.write("work.py", f"{SPIN}\nlog = open({str(tmp_path / 'log')!r}, 'a')\nlog.write('x')")
-    run(project, "work.py", repeats=2)
-    assert len((tmp_path / "log").read_text()) == 8  # two rows, each with two pilots
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [
+        ([1, 1, 1], [{0, 1, 2}, {1}, {2}]),
+        ([1, 1, 0.1], [{0, 1, 2}] * 3),
+        ([1, 1, 1, 1], [{0, 1, 2}] * 4),
+    ],
+    ids=["filled", "one core free", "more threads than cores"],
+)
+def test_threads_that_fill_all_cores_are_spread_and_the_main_one_stays_free(
+    monkeypatch, shares, expected
+):
+    """Each thread's made-up CPU clock goes on by its share of a turn."""
+    main = 2**23  # beyond any real id
+    threads = range(main, main + len(shares))
+    allowed, cpu_s = {thread: {0, 1, 2} for thread in (0, *threads)}, dict.fromkeys(threads, 0)
+    monkeypatch.setattr(os, "sched_getaffinity", allowed.get)
+    monkeypatch.setattr(os, "sched_setaffinity", allowed.__setitem__)
+    monkeypatch.setattr(cores, "_cpu_s_by_thread", lambda _: dict(cpu_s))
+    placement = cores.Placement(main)
+    for _ in range(3):
+        for thread, share in zip(threads, shares, strict=True):
+            cpu_s[thread] += share * 0.05
+        placement.review(0.05)
+    assert [allowed[thread] for thread in threads] == expected
+
+
+def test_a_file_that_a_script_left_open_is_written_in_every_round(run, tmp_path):
+    code = "log = open(SHARED / 'log', 'a'); log.write('' if PILOT else str(SEED))"
+    run(code, "script", repeats=2)
+    assert (tmp_path / "log").read_text() == "1122"
 
 
 def decide(device="cpu", seconds=0.1, grows_by=0, limit=None, **usage):
@@ -199,8 +280,25 @@ def test_a_slower_row_gets_longer_turns_so_that_all_end_together():
     assert lengths["b"] == pytest.approx(3 * lengths["a"])
 
 
-def test_auto_stops_when_settled_or_out_of_time(project):
-    project.write("work.py", f"{SPIN}\nspin(0.05 if os.environ['ROW'] == 'a' else 0.25)")
-    result = run(project, "work.py", repeats="auto").results["b"]
-    assert result["speed"] == "slower" and 5 <= result["n"] < 40
-    assert run(project, "work.py", repeats="auto", max_time=0.01).results["b"]["n"] == 1
+def test_auto_stops_when_settled_or_out_of_time(run, project, tmp_path):
+    """Resumes from made-up times. A round that is taken after them crashes, so it is the last."""
+    out = tmp_path / "out"
+    real = run("assert SEED == 1", repeats="auto", max_time=5000, expect=4).lines()[:2]
+    stored = json.loads((out / "run.json").read_text())
+
+    def rounds_after(ratios, round_s):
+        samples = [
+            {**sample, "round": number, "seed": number, "round_s": round_s}
+            | {"seconds": ratio if sample["environment"] == "b" else 1}
+            for number, ratio in enumerate(ratios, 1)
+            for sample in real
+        ]
+        (out / "samples.jsonl").write_text("".join(json.dumps(s) + "\n" for s in samples))
+        (out / "run.json").write_text(json.dumps({**stored, "finished": False}))
+        return project.run("run", "--resume", "--out", out, expect=(0, 4)).lines()[-1]["round"]
+
+    slower, unclear = [5, 5.1, 4.9, 5, 5.1], [0.5, 2, 0.6, 1.8, 1]
+    assert rounds_after(slower, round_s=10) == 5
+    assert rounds_after(slower[:4], round_s=10) == 5  # too few to stop on
+    assert rounds_after(unclear, round_s=10) == 6
+    assert rounds_after(unclear, round_s=900) == 5  # a sixth would not fit
