@@ -1,7 +1,7 @@
 """Text on its way in from people and programs, and on its way out to them."""
 
-import codecs
 import difflib
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -19,23 +19,13 @@ UNREADABLE = "\ufffd"
 
 
 def decode(data: bytes) -> str:
-    """A text file as editors save it: UTF-8 or UTF-16, with any line ends.
-
-    Other bytes become UNREADABLE, which does no harm in a comment.
-    """
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    return re.sub("\r+\n|\r", "\n", data.decode(encoding, "replace")).removesuffix("\x1a")
+    """Decodes UTF-8, -16 or -32 with any line ends. Other bytes become UNREADABLE."""
+    text = data.decode(json.detect_encoding(data), "replace")
+    return re.sub("\r+\n|\r", "\n", text).removesuffix("\x1a")
 
 
 def printable(text: str) -> str:
-    """Without anything that a terminal would obey."""
+    """Removes escape sequences and control characters, such as a program's colours."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text.replace("\r\n", "\n").replace("\r", "\n")))
 
 
@@ -44,7 +34,7 @@ def redact_urls(text: str) -> str:
 
 
 def redact(text: str, variables: dict[str, str] | None = None) -> str:
-    """Without credentials in URLs, or the values of variables that are named like secrets."""
+    """Hides credentials in URLs, and the values of variables that are named like secrets."""
     for name, value in {**os.environ, **(variables or {})}.items():
         if len(value) >= 8 and SECRET_NAME.search(name) and not value.startswith("/"):
             text = text.replace(value, HIDDEN)
@@ -52,7 +42,7 @@ def redact(text: str, variables: dict[str, str] | None = None) -> str:
 
 
 def slug(text: str) -> str:
-    """Safe as one part of a path."""
+    """Makes text safe as a file name: `a/b c` becomes `a-b-c`."""
     safe = re.sub(r"[^\w.+=-]+", "-", text).strip("-.")[:60]
     return safe.encode()[:90].decode(errors="ignore") or "unnamed"  # a file name has 255 bytes
 
