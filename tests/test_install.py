@@ -5,6 +5,9 @@ import json
 import shutil
 
 from support.index import STANDIN, Index
+from support.matrices import Files
+
+from torchmatrix.workflow import current
 
 PRINT_VERSION = "import torch; print(torch.__version__)"
 
@@ -113,3 +116,22 @@ def test_rows_that_prepare_side_by_side_fetch_a_shared_wheel_once(project, own_i
     project.run("build")
     wheels = [path for path in own_index.requests if path.endswith(".whl")]
     assert len(wheels) == len(set(wheels)) == 9
+
+
+def test_a_requirements_file_names_the_indexes_to_install_from(project, own_index):
+    own_index.add("nvidia-physicsnemo", "1.0", under="extra")
+    own_index.add("nvidia-physicsnemo", "2.0", under="extra")
+    source = f"--extra-index-url {own_index.url}/extra\ntorch==2.5.1\n"
+    for version in ("1.0", "2.0"):  # the lock follows the content of an included file
+        project.write("needs/all.txt", source + "-r more.txt\n")
+        project.write("needs/more.txt", f"nvidia-physicsnemo=={version}\n")
+        done = run_rows(project, {"torch": "2.6.0", "requirements": "needs/all.txt"})
+        assert probes(done)["torch2.6.0"]["packages"]["nvidia-physicsnemo"] == version
+        assert "`torch` overrides torch==2.5.1." in done.text
+
+
+def test_a_candidate_keeps_nvidias_packages_that_are_not_torchs(tmp_path, monkeypatch):
+    installed = ["torch==2.6.0", "nvidia-cudnn-cu12==9.1", "nvidia-physicsnemo==1.0"]
+    monkeypatch.setattr(current, "_inventory", lambda *_: ("3.11.9", installed))
+    matrix = Files(tmp_path).load("environments: [{interpreter: current}, {torch: 2.7.1}]")
+    assert current.with_current_packages(matrix).rows[1].keep == ["nvidia-physicsnemo==1.0"]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support.matrices import Files
 
 from torchmatrix.basics.errors import UsageError
+from torchmatrix.config.reader import parse
 from torchmatrix.config.schema import MatrixSpec, RowSpec, WorkloadSpec
 from torchmatrix.facts.host import Gpu, Host
 from torchmatrix.plan.rows import make_plan
@@ -70,6 +71,32 @@ def test_a_name_may_hold_any_visible_text(files):
     name = "新\u3000しい \U0001f468\u200d\U0001f3a8"
     assert files.names(f"environments: {{name: {name}}}") == [name]
     assert files.names(json.dumps({"environments": {"name": name}})) == [name]
+
+
+@pytest.mark.parametrize("step", ["  ", "\t", "\xa0\xa0", "\xa0 "])
+@pytest.mark.parametrize("blank", ["\t", "\xa0"])
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("a_b_# c", "a_b"),
+        ("it's_a", "it's_a"),
+        ("[a_b,_c]", ["a_b", "c"]),
+        ("'_a_b_'", "_a_b_"),
+        ('"a\\"_b\n~~c_d"', 'a"_b c_d'),
+        ("|_# c\n~~a_b_\n~~_c\n~~  d", "a_b_\n_c\n  d\n"),
+        (">-\n~~a_b\n~~c", "a_b c"),
+    ],
+)
+def test_a_value_keeps_its_tabs_and_no_break_spaces(step, blank, written, value):
+    text = f"top:\n~key:_{written}\n~next: 1\n".replace("~", step).replace("_", blank)
+    expected = json.loads(json.dumps(value).replace("_", json.dumps(blank)[1:-1]))
+    assert parse(text, "").data == {"top": {"key": expected, "next": "1"}}
+
+
+@pytest.mark.parametrize("blank", ["\t", "\xa0"])
+def test_a_block_may_start_with_a_blank_that_does_not_indent_the_file(blank):
+    text = f"top:\n  key: |\n    {blank}a\n    b\n"
+    assert parse(text, "").data == {"top": {"key": f"{blank}a\nb\n"}}
 
 
 def test_anchors_and_merges(files):
@@ -163,6 +190,21 @@ def test_a_rows_torch_overrides_the_pins_that_come_with_torch(files):
     matrix = files.load("environments: {torch: 2.6.0, requirements: requirements.txt}")
     assert matrix.rows[0].packages == ["nvidia-ml-py==12.0", "torchaudio"]
     assert "`torch` overrides torch==2.5.1+cu121, torchaudio==2.5.1 and" in matrix.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "overridden"),
+    [
+        ("nvidia-cublas nvidia_cudnn_cu13 nvidia-cuda-runtime-cu11 nvidia-cusparselt-cu12", True),
+        ("nvidia-nvshmem-cu12 nvidia-nvjitlink cuda-toolkit cuda-bindings pytorch-triton", True),
+        ("nvidia-physicsnemo nvidia-ml-py nvidia-dali-cuda120 nvidia-pyindex cuda-python", False),
+        ("nvidia-cudnn-frontend nvidia-cuda-nvcc-cu12 nvidia-cutlass-dsl nvidia-npp-cu12", False),
+    ],
+)
+def test_only_torchs_own_libraries_come_with_it(files, names, overridden):
+    pins = [f"{name}==1.0" for name in names.split()]
+    row = files.load(json.dumps({"environments": {"torch": "2.6.0", "packages": pins}})).rows[0]
+    assert row.packages == ([] if overridden else pins)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """YAML with its line numbers, and with every scalar left as text: `2.10` is not `2.1`."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -104,24 +104,51 @@ class Document:
 
 
 class _Loader(yaml.SafeLoader):
-    """Gives up on a huge file early, because PyYAML is slow."""
+    """Reads tabs and no-break spaces around values as spaces, and gives up on a huge file early."""
 
     def __init__(self, text: str, document: Document) -> None:
         super().__init__(text)
         self.document = document
         self.nodes = 0
+        self.blanks = {"\t", "\xa0"}
+        self.indentation: set[str] = set()
+        self.margin = ""  # the blanks that the current line starts with
+
+    def peek(self, index: int = 0) -> str:
+        # PyYAML only finds its way with `peek`. It copies values from the text itself.
+        character: str = self.buffer[self.pointer + index]
+        return " " if character in self.blanks else character
+
+    def forward(self, length: int = 1) -> None:
+        character, in_margin = self.buffer[self.pointer], self.column == len(self.margin)
+        super().forward(length)
+        if not self.column:
+            self.margin = ""
+        elif in_margin and length == 1 and character in " \t\xa0":
+            self.margin += character.replace("\t", "\t\t")  # as wide as `- `
+            self.column = len(self.margin)
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        if self.margin and self.peek() != "\0":
+            self.indentation.add("\t" if "\t" in self.margin else self.margin[0])
+        if {"\t", " "} <= self.indentation:
+            cause = "indented with a tab, and other lines with spaces. Use spaces."
+            raise UsageError(f"{self.document.name}:{self.line + 1}: {cause}")
+
+    def scan_block_scalar_indentation(self) -> Any:
+        """Leaves a block its first character, unless the file is indented with that."""
+        everywhere, self.blanks = self.blanks, self.indentation or self.blanks
+        found = super().scan_block_scalar_indentation()
+        self.blanks = everywhere
+        return found
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         node = super().compose_node(parent, index)
         self.nodes += 1
-        if self.nodes > MOST_VALUES:
+        if self.nodes > MOST_VALUES:  # PyYAML is slow
             raise self.document.error(node, _TOO_MUCH)
         return node
-
-    def documents(self) -> Iterator[yaml.Node]:
-        while self.check_node():
-            if (node := self.get_node()) and node.value:
-                yield node
 
 
 def read_text(path: Path) -> str:
@@ -136,22 +163,11 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: cannot be read ({cause}). Check the path.") from None
 
 
-def _without_tabs(text: str, name: str) -> str:
-    """YAML forbids tabs. They are read as spaces wherever their width cannot matter."""
-    tabbed = re.search(r"(?m)^ *\t[ \t]*[^\s#]", text)
-    if tabbed and re.search(r"(?m)^ +[^\s#]", text):
-        line = text.count("\n", 0, tabbed.start()) + 1
-        raise UsageError(
-            f"{name}:{line}: indented with a tab, and other lines with spaces. Use spaces."
-        )
-    text = re.sub(r"(?m)^[ \t\xa0]+", lambda m: m[0].replace("\t", "  ").replace("\xa0", " "), text)
-    return re.sub(r"""("[^"\n]*"|'[^'\n]*')|[\t\xa0]""", lambda m: m[1] or " ", text)
-
-
 def parse(text: str, name: str) -> Document:
-    document, text = Document(name), _without_tabs(text, name)
+    document = Document(name)
+    loader: Any = partial(_Loader, document=document)
     try:
-        nodes = list(_Loader(text, document).documents())
+        nodes = [node for node in yaml.compose_all(text, loader) if node.value]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f" (begun on line {error.context_mark.line + 1})" if error.context_mark else ""

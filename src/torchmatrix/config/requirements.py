@@ -1,4 +1,8 @@
-"""Requirements files, read as pip reads them, in whatever encoding they were saved."""
+"""Flattens requirements files to lines for uv.
+
+uv cannot take the files themselves. It shows their pins and errors only once it resolves, refuses
+a comment in a legacy encoding, and does not look for a path beside the file.
+"""
 
 import os
 import re
@@ -14,40 +18,38 @@ from torchmatrix.basics.text import UNREADABLE
 from torchmatrix.config.reader import NOT_UTF8, read_text
 
 MOST_FILES = 50
-SHORT_OPTIONS = {
-    "-r": "--requirement",
-    "-c": "--constraint",
-    "-e": "--editable",
-    "-f": "--find-links",
-    "-i": "--index-url",
-}
 INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--no-index", "--trusted-host")
 _OTHER_OPTIONS = ("--pre", "--only-binary", "--no-binary")
 _IGNORED_OPTIONS = ("--prefer-binary", "--require-hashes", "--use-feature")
+_LONG_NAMES = {"-i": "--index-url", "-f": "--find-links"}
 _OPTION = r"--[\w-]+|-\w"
+_PATH = r"[./]|~/|[a-z+]+://|[^@ ]+\.(whl|tar\.gz|zip)$|[\w.-]+/[\w./-]*$"
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
+# The CUDA libraries are all that any release in the catalog depends on.
 _WITH_TORCH = re.compile(
-    r"torch(vision|audio)?|(pytorch-)?triton|nvidia-(?!ml-|dali|modelopt).*|cuda-(bindings|toolkit|pathfinder)"
+    r"torch(vision|audio)?|(pytorch-)?triton|cuda-(bindings|pathfinder|toolkit)"
+    r"|nvidia-(cuda-(cccl|cupti|nvrtc|runtime)|cublas|cudnn|cufft|cufile|curand|cusolver|cusparse"
+    r"|cusparselt|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
 )
 
 
 def name_of(line: str) -> str:
-    """The package that a line of a requirements file or a lock names, if it names one."""
+    """Returns the package that a line names, or "": `Foo_Bar>=1` gives `foo-bar`."""
     match = re.match(r"[A-Za-z0-9][\w.-]*(?=$|[\s\[=<>~!;@(])", line)
     return canonicalize_name(match[0]) if match else ""
 
 
 def comes_with_torch(line: str) -> bool:
-    """Whether the choice of torch decides this package's version."""
+    """Tells whether the choice of torch decides this package's version."""
     return bool(_WITH_TORCH.fullmatch(name_of(line)))
 
 
 def _options(line: str) -> list[tuple[str, str]]:
-    """Each by its long name, with its value. One line may hold several."""
+    """Splits a line into options: `-i URL --pre` gives `--index-url` with URL, and `--pre`."""
     options: list[list[str]] = []
     for word in shlex.split(line):
         if option := re.fullmatch(f"({_OPTION})=?(.*)", word):
-            options.append([SHORT_OPTIONS.get(option[1], option[1]), option[2]])
+            options.append([_LONG_NAMES.get(option[1], option[1]), option[2]])
         else:
             options[-1].append(word)
     return [(name, " ".join(words).strip()) for name, *words in options]
@@ -55,7 +57,7 @@ def _options(line: str) -> list[tuple[str, str]]:
 
 @dataclass
 class Requirements:
-    """Paths in the lines are relative to `root`."""
+    """Collects the lines of files and their includes, with paths made relative to `root`."""
 
     root: Path
     packages: list[str] = field(default_factory=list)
@@ -71,21 +73,21 @@ class Requirements:
             if line and not pending:
                 try:
                     self._add(re.sub(r"\s+", " ", line).strip(), file, into)
+                except InvalidRequirement:
+                    cause = f"`{line}` is not a requirement such as `numpy==1.26.4`."
+                    raise UsageError(f"{file}:{number}: {cause}") from None
                 except ValueError as error:
                     raise UsageError(f"{file}:{number}: {error}") from None
 
-    def _relative(self, path: Path) -> str:
-        return os.path.join(".", os.path.relpath(path, self.root))
-
     def _located(self, target: str, file: Path) -> str:
-        """pip looks beside the file or where it runs, depending on the option. Both are tried."""
+        """Looks for a path beside the file and then in `root`, as pip uses both."""
         if "://" in target or os.path.isabs(target := os.path.expanduser(target)):
             return target
         path, bracket, extras = target.partition("[")
         places = [file.parent / path, self.root / path]
         projects = [p for p in places if any(os.path.exists(p / n) for n in _PROJECT_FILES)]
         found = next(iter([*projects, *filter(os.path.exists, places), *places]))
-        return self._relative(found) + bracket + extras
+        return f"./{os.path.relpath(found, self.root)}{bracket}{extras}"
 
     def _include(self, name: str, file: Path, into: list[str]) -> None:
         included = file.parent / os.path.expanduser(name)
@@ -96,9 +98,11 @@ class Requirements:
         self.read(included, into)
 
     def _add_option(self, name: str, value: str, file: Path, into: list[str]) -> None:
-        if name in ("--requirement", "--constraint"):
-            self._include(value, file, into if name == "--requirement" else self.constraints)
-        elif name == "--editable":
+        if name in ("-r", "--requirement"):
+            self._include(value, file, into)
+        elif name in ("-c", "--constraint"):
+            self._include(value, file, self.constraints)
+        elif name in ("-e", "--editable"):
             into.append(self._located(value, file))
         elif name == "--find-links":
             self.packages.append(f"{name} {self._located(value, file)}")
@@ -113,13 +117,8 @@ class Requirements:
         if re.match(_OPTION, line):
             for name, value in _options(line):
                 self._add_option(name, value, file, into)
-        elif re.match(r"[./]|~/|[a-z+]+://|[^@ ]+\.(whl|tar\.gz|zip)$|[\w.-]+/[\w./-]*$", line):
+        elif re.match(_PATH, line):
             into.append(self._located(line, file))
         else:
-            try:
-                Requirement(line.split(" --hash")[0])
-            except InvalidRequirement:
-                raise ValueError(
-                    f"`{line}` is not a requirement such as `numpy==1.26.4`."
-                ) from None
+            Requirement(line.split(" --hash")[0])
             into.append(line)
