@@ -73,7 +73,7 @@ def test_a_name_may_hold_any_visible_text(files):
     assert files.names(json.dumps({"environments": {"name": name}})) == [name]
 
 
-@pytest.mark.parametrize("step", ["  ", "\t", "\xa0\xa0", "\xa0 "])
+@pytest.mark.parametrize("step", ["  ", "\t", "\xa0\xa0", "\xa0 ", " \xa0"])
 @pytest.mark.parametrize("blank", ["\t", "\xa0"])
 @pytest.mark.parametrize(
     ("written", "value"),

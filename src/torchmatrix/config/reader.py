@@ -111,8 +111,9 @@ class _Loader(yaml.SafeLoader):
         self.document = document
         self.nodes = 0
         self.blanks = {"\t", "\xa0"}
-        self.indentation: set[str] = set()
         self.margin = ""  # the blanks that the current line starts with
+        self.indentation: set[str] = set()  # the characters in the margins so far
+        self.has_line_of_spaces = False
 
     def peek(self, index: int = 0) -> str:
         # PyYAML only finds its way with `peek`. It copies values from the text itself.
@@ -131,17 +132,20 @@ class _Loader(yaml.SafeLoader):
     def scan_to_next_token(self) -> None:
         super().scan_to_next_token()
         if self.margin and self.peek() != "\0":
-            self.indentation.add("\t" if "\t" in self.margin else self.margin[0])
-        if {"\t", " "} <= self.indentation:
+            self.indentation.update(self.margin)
+            self.has_line_of_spaces |= not self.margin.strip(" ")
+        if self.has_line_of_spaces and "\t" in self.indentation:
             cause = "indented with a tab, and other lines with spaces. Use spaces."
             raise UsageError(f"{self.document.name}:{self.line + 1}: {cause}")
 
     def scan_block_scalar_indentation(self) -> Any:
         """Leaves a block its first character, unless the file is indented with that."""
+        while self.column <= self.indent and self.peek() == " ":  # too far left to be content
+            self.forward()
         everywhere, self.blanks = self.blanks, self.indentation or self.blanks
-        found = super().scan_block_scalar_indentation()
+        breaks, deepest, end = super().scan_block_scalar_indentation()
         self.blanks = everywhere
-        return found
+        return breaks, max(deepest, self.column), end
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         node = super().compose_node(parent, index)
