@@ -50,4 +50,4 @@ def _ratios(entry: Published, run: Run, results: list[Result]) -> Iterator[Publi
 
 def of(run: Run, results: list[Result]) -> list[PublishedRatio]:
     entries = run.settings.published if run.workloads else []
-    return [ratio for entry in entries for ratio in _ratios(entry, run, results)]
+    return [ratio for entry in entries if entry.times for ratio in _ratios(entry, run, results)]
