@@ -51,12 +51,12 @@ def test_auto_mounts_until_the_image_is_baked(server, tmp_path):
 
 
 def test_a_bake_is_refused_when_the_images_disk_is_full(server, tmp_path, monkeypatch):
-    engine, usage = DockerEngine(tmp_path, "bake"), shutil.disk_usage
-    assert engine.storage() == server.folder / "data"
-    assert any(engine.storage().glob("**/etc/debian_version"))
-    assert engine.bake_peak() > engine.bake_kept() >= 1
+    daemon, usage = DockerEngine(tmp_path, "bake").daemon, shutil.disk_usage
+    assert daemon.storage() == server.folder / "data"
+    assert any(daemon.storage().glob("**/etc/debian_version"))
+    assert daemon.bake_peak > daemon.bake_kept >= 1
     full = SimpleNamespace(free=0)
-    monkeypatch.setattr(shutil, "disk_usage", lambda p: full if p == engine.storage() else usage(p))
+    monkeypatch.setattr(shutil, "disk_usage", lambda p: full if p == daemon.storage() else usage(p))
     with pytest.raises(RowError, match="low disk"):
         prepare(tmp_path, "bake", BASE, packages=["helper==1.0"])
 

@@ -52,7 +52,7 @@ def hold(
 def device(
     name: str, *, shared: bool = False, wait: bool = True
 ) -> contextlib.AbstractContextManager[None]:
-    """One device of this machine, among all its users. Timing needs it alone."""
+    """Locks a device against all users of this machine. Timing needs it alone."""
     # Not TMPDIR where it can be helped: that differs between users, and between jobs.
     common = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
     folder = Path(os.environ.get("TORCHMATRIX_LOCKS") or common)

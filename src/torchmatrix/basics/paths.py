@@ -50,7 +50,7 @@ def require_space(folder: Path, needed: float) -> None:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """The file has the old text or the new, whatever happens meanwhile."""
+    """Writes a file atomically."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with partial.open("x", encoding="utf-8") as file:
@@ -63,6 +63,6 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Those that `write_whole` was killed over. Nothing else may be writing in `folder`."""
+    """Deletes what a killed `write_whole` left. Nothing else may be writing in `folder`."""
     for partial in folder.glob(".*.partial"):
         partial.unlink()

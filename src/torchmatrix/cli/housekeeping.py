@@ -46,31 +46,19 @@ def build(matrix: MatrixOptions, overrides: Overrides) -> Exit:
     rows = [row for row in setup.plan.rows if not (row.image and setup.plan.engine == "venv")]
     with cache_in_use(), locking.device("CPU", shared=True), contextlib.closing(setup.engines.main):
         prepared = prepare_rows(setup, rows, probed=False)
-    table, problems = (
-        [],
-        [Item(f"{row.name}: {row.skip}.") for row in setup.plan.rows if row not in rows],
-    )
+    table = []
+    problems = [Item(f"{row.name}: {row.skip}.") for row in setup.plan.rows if row not in rows]
     for name, row in prepared.items():
         if row.contender:
-            table.append(
-                [
-                    name,
-                    "ready",
-                    (row.record.image or "")[:19] or row.contender.environment.python or "",
-                ]
-            )
+            product = (row.record.image or "")[:19] or row.contender.environment.python or ""
+            table.append([name, "ready", product])
         elif row.record.failure:
             logs = RunFolder(paths.cache("scratch"))
             log = logs.path / logs.write_log(row.log, name, "build")
             table.append([name, "build-failed", ""])
             problems.append(Item(f"{name}: {row.record.failure.message}", details=(f"Log: {log}",)))
-    show(
-        [
-            Table(["environment", "state", "image or Python"], table),
-            *problems,
-            *map(Item, setup.plan.notes),
-        ]
-    )
+    heads = ["environment", "state", "image or Python"]
+    show([Table(heads, table), *problems, *map(Item, setup.plan.notes)])
     return Exit.NOT_RUN if problems else Exit.OK
 
 

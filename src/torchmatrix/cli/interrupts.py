@@ -37,7 +37,7 @@ class Interrupts:
             signal.raise_signal(number)
 
     def _on_swallowed(self, lost: "sys.UnraisableHookArgs") -> None:
-        """An exception does not get out of a finaliser."""
+        """Has the signal sent again if a finaliser swallowed its KeyboardInterrupt."""
         if lost.exc_type is KeyboardInterrupt and self.raised:
             number, self.raised = self.raised[0], None
             os.write(self.announce, bytes([number]))
@@ -45,7 +45,7 @@ class Interrupts:
             sys.__unraisablehook__(lost)
 
     def _insist(self, main_thread: int) -> None:
-        """A wait goes on if a signal comes just before it, or to another thread."""
+        """Sends a signal again if it came just before a wait, or went to another thread."""
         while number := os.read(self.arrivals, 1)[0]:
             time.sleep(RETRY_S)
             if self.raised is None and signal.getsignal(number) == self._on_signal:

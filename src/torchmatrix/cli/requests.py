@@ -88,7 +88,7 @@ def request_for(
 
 
 def typed_command() -> str:
-    """As it was typed, less where its output went."""
+    """Returns the command line, without --resume and the options that place its output."""
     words = iter(sys.argv[1:])
     kept = ["torchmatrix"]
     for word in words:

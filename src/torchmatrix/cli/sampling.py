@@ -24,7 +24,7 @@ from torchmatrix.workflow.setup import set_up
 
 
 def _publish(outcome: Outcome, output: OutputOptions) -> Exit:
-    """Whatever stopped a run, the rounds that it finished are shown first."""
+    """Prints and writes the reports, then raises the error that stopped the run, if any."""
 
     def text(name: str) -> str:
         return in_format(name, outcome.summary, outcome.results, outcome.folder.path)
@@ -56,13 +56,8 @@ def measure(
 ) -> Exit:
     request = request_for(command, upgrade, matrix, overrides)
     root = Path(request.root)
-    folder = (
-        RunFolder(output.out)
-        if output.out
-        else RunFolder.latest(root)
-        if output.resume
-        else RunFolder.new(root)
-    )
+    in_results = RunFolder.latest if output.resume else RunFolder.new
+    folder = RunFolder(output.out) if output.out else in_results(root)
     if not folder:
         raise UsageError(f"there is no run to resume in {root / 'results'}. Name one with --out.")
     if output.resume and folder.has_run:

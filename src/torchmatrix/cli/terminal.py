@@ -12,7 +12,7 @@ def show(blocks: Iterable[Block], markdown: bool = False) -> None:
 
 
 def agrees(question: str) -> bool:
-    """Never, without a terminal to ask on."""
+    """Asks a yes-or-no question. Without a terminal, the answer is no."""
     if not sys.stdin or not sys.stdin.isatty():
         return False
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)

@@ -158,7 +158,7 @@ def _without_torch_pins(row: Row, notes: list[str]) -> Row:
 
 
 def fallback_of(spec: MatrixSpec, document: Document, root: Path) -> list[Row]:
-    """`exclude` does not apply to these, and they bring no notes, as they are seldom used."""
+    """Expands `fallback` to rows, without applying `exclude` and without notes."""
     if not spec.fallback:
         return []
     alone = spec.but(environments=spec.fallback, exclude=[])

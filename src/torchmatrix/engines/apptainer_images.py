@@ -34,7 +34,7 @@ From: {base}
 
 
 def own_variables() -> dict[str, str]:
-    """For the `apptainer` command itself, which keeps a site's other settings."""
+    """Returns the environment for `apptainer`, without what it would inject into a container."""
     return {name: value for name, value in os.environ.items() if not _INJECTING.fullmatch(name)}
 
 
@@ -71,7 +71,7 @@ def _from_file(file: Path) -> str:
 
 
 def _from_docker(name: str) -> tuple[str, str] | None:
-    """An image that Docker has already is the one that a Docker run would use."""
+    """Converts the image if Docker has it already, so that both engines run the same one."""
     try:
         images = Images(connect())
         if not images.inspect(name):
@@ -117,7 +117,7 @@ def obtain(name: str, root: Path) -> tuple[str, str | None]:
 
 
 def with_compiler(base: str, row: str) -> str:
-    """Many clusters let no user run a package manager, and most workloads need no compiler."""
+    """Adds g++ to `base`. Where apt cannot run, as on many clusters, warns and returns `base`."""
 
     def recipe(scratch: Path) -> str:
         (scratch / "compiler.def").write_text(_COMPILER.format(base=file_of(base)))

@@ -44,7 +44,7 @@ def _pieces(files: Members) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def stream(files: Members, update: Update | None = None) -> Iterable[bytes]:
+def stream(files: Members, update: Update) -> Iterable[bytes]:
     total, sent, block = total_bytes(files), 0, bytearray()
     for piece in _pieces(files):
         block += piece
@@ -52,7 +52,6 @@ def stream(files: Members, update: Update | None = None) -> Iterable[bytes]:
             yield bytes(block)
             sent += len(block)
             block.clear()
-            if update:
-                update(min(sent, total), total)
+            update(min(sent, total), total)
     if block:
         yield bytes(block)

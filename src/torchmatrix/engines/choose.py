@@ -80,9 +80,8 @@ def choose(matrix: Matrix, choices: Choices) -> tuple[Engines, Plan]:
     if matrix.settings.engine != "auto":
         return planned(matrix.settings.engine)
     # Beside an interpreter, a container would be one more difference between the rows.
-    if any(row.interpreter for row in matrix.rows) and not any(
-        r.image or r.base for r in matrix.rows
-    ):
+    names_an_image = any(row.image or row.base for row in matrix.rows)
+    if any(row.interpreter for row in matrix.rows) and not names_an_image:
         return planned("venv")
     if matrix.settings.slurm:
         found = shutil.which("apptainer")

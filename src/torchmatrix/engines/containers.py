@@ -32,12 +32,12 @@ done; true
 
 
 def place_of(name: str) -> str:
-    """Of an input."""
+    """Returns the path of an input inside a container."""
     return f"{INPUTS}/{name}"
 
 
 def supervisor_argv(environment: Environment) -> list[str]:
-    """It replaces the image's entry point, which may be anything."""
+    """Returns the supervisor's command, which replaces the image's entry point."""
     args = ["-E", place_of("bench"), "supervisor"]
     if environment.python:
         return [environment.python, *args]

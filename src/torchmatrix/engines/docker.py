@@ -1,6 +1,7 @@
 """The Docker engine, through its SDK. Podman serves the same API."""
 
 import contextlib
+import functools
 import os
 import socket
 import struct
@@ -98,18 +99,6 @@ class DockerEngine:
             return is_out_of_reach(cause_of(error)) or "timed out" in str(error)
         return False
 
-    def storage(self) -> Path | None:
-        """The folder that holds the images, or None if it cannot be read from here."""
-        return self.daemon.storage()
-
-    def bake_peak(self) -> float:
-        """The most extra disk that baking takes, as a multiple of the environment's size."""
-        return self.daemon.bake_peak
-
-    def bake_kept(self) -> float:
-        """The part of `bake_peak` that stays."""
-        return self.daemon.bake_kept
-
     def check_gpu(self, gpu: Gpu, bases: list[str]) -> str:
         """Says how the GPU reaches a container, or raises RowError. Later containers do the same.
 
@@ -117,11 +106,7 @@ class DockerEngine:
         """
         with self.reporting():
             image = self.images.any_of(bases)
-
-        def shell(script: str, request: DeviceRequest) -> str:
-            with self.reporting():
-                return self.shell(image, script, request)
-
+        shell = functools.partial(self.shell, image)
         self.requests[gpu.uuid], phrase = docker_gpu.find_way(self.daemon, gpu, shell)
         return phrase
 
@@ -178,12 +163,15 @@ class DockerEngine:
     def shell(self, image: str, script: str, request: DeviceRequest | None = None) -> str:
         env = {"NVIDIA_DISABLE_REQUIRE": "true", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
         argv, launch = ["/bin/sh", "-c", script], Launch({}, env=env if request else {})
-        with contextlib.closing(self._run(image, argv, launch, [], request)) as pipe:
+        with (
+            self.reporting(),
+            contextlib.closing(self._run(image, argv, launch, [], request)) as pipe,
+        ):
             return containers.read_all(pipe)
 
     @contextlib.contextmanager
     def _carrier(self, image: str, *mounts: Mount) -> Iterator[str]:
-        """The API moves files in and out only through a container."""
+        """Creates a container that never starts, as the API copies files only into one."""
         carrier = self.api.create_container(
             image,
             entrypoint=["never-started"],
@@ -196,7 +184,7 @@ class DockerEngine:
             self.remove(carrier)
 
     def _copy_of(self, source: Path, image: str) -> str:
-        """A volume that lasts for the run."""
+        """Copies `source` into a volume of the engine, once a run, and returns its name."""
         with self.copying:
             if source not in self.copies:
                 labels = {LABEL: "input", OWNER_LABEL: self.owner}
@@ -296,6 +284,7 @@ class DockerEngine:
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
+        """Turns the engine's errors into RowError, unless the daemon itself has stopped."""
         try:
             yield
         except RowError:

@@ -54,7 +54,7 @@ def _require_context() -> None:
 
 
 def connect() -> docker.DockerClient:
-    """To DOCKER_HOST, or else to the current context."""
+    """Connects to DOCKER_HOST, or else to the current context."""
     try:
         _require_context()
         client = docker.from_env()
@@ -118,16 +118,16 @@ class Daemon:
 
     @property
     def bake_peak(self) -> float:
-        """In sizes of what is baked: the context, the build's container and the layer."""
+        """The most disk that baking takes, as a multiple of the environment's size."""
         return 3.5 if self.uses_containerd_store else 3.0
 
     @property
     def bake_kept(self) -> float:
-        """containerd keeps a compressed layer beside the unpacked one."""
+        """The part of `bake_peak` that stays. containerd also keeps a compressed layer."""
         return 1.5 if self.uses_containerd_store else 1.0
 
     def device_request(self, gpu: Gpu) -> DeviceRequest:
-        """Always with ids or a count: a request with neither gives no GPU and no error."""
+        """Builds the request for a GPU. It needs ids or a count, or it silently gives none."""
         if self.podman and Version(self.podman.partition("-")[0]) < Version("5.4"):
             raise RowError(
                 f"Podman {self.podman} drops GPU requests that come through its Docker API. "

@@ -38,7 +38,7 @@ Event = dict[str, Any]
 
 
 def is_out_of_reach(message: str) -> bool:
-    """No answer from a registry, as opposed to a refusal."""
+    """Tells whether an error means that a registry gave no answer, as opposed to a refusal."""
     return bool(_NO_ROUTE.search(message))
 
 
@@ -173,7 +173,7 @@ class Images:
         return image
 
     def bake(self, image: str, fitted: Fitted, row: str) -> str:
-        """torch goes in first, so that other packages can change without it."""
+        """Copies an environment into an image. torch gets its own layer, which others reuse."""
         folder, core = fitted.installed.folder, fitted.installed.core
 
         def core_files() -> archive.Members:

@@ -64,9 +64,8 @@ def host_of(engine: DockerEngine, rows: Sequence[Row]) -> Host:
             with_advice(f"no container can be run on {info['Name']} to read its hardware: {error}")
         ) from None
     try:
-        with engine.reporting():
-            engine.check_gpu(ALL_GPUS, [image])
-            answer = engine.shell(image, _GPUS, engine.request_for(ALL_GPUS))
+        engine.check_gpu(ALL_GPUS, [image])
+        answer = engine.shell(image, _GPUS, engine.request_for(ALL_GPUS))
     except RowError as error:
         answer = str(error)
     cpu = re.search(r"model name\s*: (.+)", facts)

@@ -18,7 +18,7 @@ _COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSI
 
 
 def find_interpreter(name: str, root: Path) -> str:
-    """Links stay as they are: a virtual environment's Python is a link out of it."""
+    """Finds the Python that `name` means. Links are not followed, as they lead out of a venv."""
     if name == "current":
         active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
         on_path = shutil.which("python") or shutil.which("python3") or "python"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import pynvml as nvml
 
 from torchmatrix.basics.model import Model
 from torchmatrix.facts.advice import with_advice
@@ -86,9 +87,7 @@ def _card_in_windows(root: Path) -> bool:
 
 
 def ask_nvml(query: str, *args: object) -> Any:
-    """None if the bindings lack the query, the driver refuses it, or its text does not decode."""
-    import pynvml as nvml
-
+    """Calls an NVML function. Returns None if it is missing, fails or gives undecodable text."""
     try:
         return getattr(nvml, query)(*args)
     except (nvml.NVMLError, AttributeError, UnicodeDecodeError):
@@ -96,8 +95,6 @@ def ask_nvml(query: str, *args: object) -> Any:
 
 
 def _gpu(handle: Any) -> Gpu:
-    import pynvml as nvml
-
     capability = ask_nvml("nvmlDeviceGetCudaComputeCapability", handle)
     memory = ask_nvml("nvmlDeviceGetMemoryInfo", handle)
     return Gpu(
@@ -114,8 +111,6 @@ def _driver() -> str | None:
 
 
 def _usable_gpus() -> list[Gpu]:
-    import pynvml as nvml
-
     gpus = []
     for index in range(nvml.nvmlDeviceGetCount()):
         try:
@@ -128,9 +123,7 @@ def _usable_gpus() -> list[Gpu]:
 
 
 def _visible(gpus: list[Gpu], chosen: str) -> list[Gpu]:
-    """Numbered as nvidia-smi does. As in CUDA, the list ends at the first unknown name."""
-    import pynvml as nvml
-
+    """Picks the GPUs that CUDA_VISIBLE_DEVICES names. As in CUDA, an unknown name ends the list."""
     visible: list[Gpu] = []
     for name in map(str.strip, chosen.split(",")):
         named = [g for n, g in enumerate(gpus) if name == str(n) or g.uuid.startswith(name or "?")]
@@ -143,9 +136,7 @@ def _visible(gpus: list[Gpu], chosen: str) -> list[Gpu]:
 
 
 def _fault(error: Any, root: Path) -> str | None:
-    """With its remedy. None if the error only means that there is no NVIDIA card."""
-    import pynvml as nvml
-
+    """Describes an NVML error and its remedy. Returns None if there is just no NVIDIA card."""
     in_windows = _card_in_windows(root)
     absent = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
     if error.value in absent and not (in_windows or _card_on_pci(root)):
@@ -164,8 +155,6 @@ def _fault(error: Any, root: Path) -> str | None:
 
 
 def _with_gpus(host: Host, root: Path) -> Host:
-    import pynvml as nvml
-
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen in ("", "-1", "NoDevFiles"):  # the last is how Slurm says none
         return host
@@ -191,7 +180,7 @@ def _with_gpus(host: Host, root: Path) -> Host:
 
 
 def memory_limit(membership: str, groups: Path = Path("/sys/fs/cgroup")) -> int | None:
-    """The lowest along the path of cgroups, of either version."""
+    """Returns the lowest memory limit of a process's cgroups (v1 or v2) and their parents."""
     files = {"": "{}/memory.max", "memory": "memory/{}/memory.limit_in_bytes"}
     limits = []
     for line in membership.splitlines():

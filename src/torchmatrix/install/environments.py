@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from torchmatrix.basics import locking, paths, progress
@@ -59,7 +59,7 @@ def _making(folder: Path) -> Iterator[Path | None]:
 
 @contextlib.contextmanager
 def _downloading(lines: list[str]) -> Iterator[None]:
-    """Two uv processes that need one wheel at once would both fetch it, so one has to wait."""
+    """Locks each wheel in `lines`, so that two uv processes do not both fetch it."""
     wheels = {content_key(line.split(" --hash")[0]) for line in lines}
     with contextlib.ExitStack() as held:
         for wheel in sorted(wheels)[:MOST_HELD]:
@@ -75,7 +75,7 @@ def _link_or_copy(source: str, copy: str) -> None:
 
 
 def _compile(python: Path, folder: Path) -> None:
-    """Without bytecode, and read-only, torch would be compiled again at every start."""
+    """Writes bytecode. A read-only environment would otherwise compile torch at every start."""
     command = [str(python), "-I", "-m", "compileall", "-q", "-x", _NEVER_IMPORTED]
     if shutil.which("find") and shutil.which("xargs"):
         # compileall's own pool takes seconds to hand out torch's headers, one by one.
@@ -104,7 +104,6 @@ class Installer:
     root: Path
     target: locks.Target
     lock: str
-    refresh: bool = False
 
     def install(self, container_python: str | None = None) -> Installed:
         lines = locks.entries(indexes.expanded(self.lock))
@@ -137,7 +136,7 @@ class Installer:
         options, variables = locks.source_options(self.row, self.root, self.lock)
         options += [*self.target.options[2:], "--python", str(folder)]
         options += [f"--refresh-package={name}" for name in locks.local_sources(added)]
-        options += ["--refresh"] if self.refresh else []
+        options += ["--refresh"] if self.target.refresh else []
         what = "torch" if lines == added and comes_with_torch(lines[0]) else "packages"
         with progress.task(f"{self.row.name}: installing {what}", size) as update:
             with _downloading(added):
@@ -157,8 +156,8 @@ def install(
         if "Hash mismatch" not in error.output:
             raise
     # An index may serve a wrong hash once, and the cached lock would keep it for good.
-    lock = locks.lock_for(row, root, target, refresh=True)
-    return Installer(row, root, target, lock, refresh=True).install(python)
+    target = replace(target, refresh=True)
+    return Installer(row, root, target, locks.lock_for(row, root, target)).install(python)
 
 
 def remove(folder: Path) -> None:

@@ -8,10 +8,14 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from torchmatrix.basics.text import HIDDEN
 from torchmatrix.config.matrix import Row
+
+if TYPE_CHECKING:
+    import requests
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,7 +27,7 @@ VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def _config_folders() -> list[Path]:
-    """Least specific first."""
+    """Lists the XDG configuration folders, the system's first."""
     system = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep)
     return [
         Path(f) for f in (*system, os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -56,7 +60,7 @@ def _uv_default_indexes() -> Iterator[str]:
 
 
 def default_index() -> str | None:
-    """None stands for PyPI."""
+    """Returns the default index that uv's or pip's settings name, or None for PyPI."""
     return next(_uv_default_indexes(), _pip_settings().get("index-url"))
 
 
@@ -73,7 +77,7 @@ def _exists(location: str) -> bool:
 
 
 def expanded(text: str) -> str:
-    """`${NAME}` keeps a credential out of a file. One hidden in a stored run is dropped."""
+    """Fills in each `${NAME}` from the environment, and drops a redacted credential."""
     text = text.replace(f"://{HIDDEN}@", "://")
     return VARIABLE.sub(lambda match: os.environ.get(match[1], match[0]), text)
 
@@ -92,7 +96,7 @@ def network_variables() -> dict[str, str]:
 
 
 def uv_variables(row: Row, root: Path, torch_index: str | None) -> dict[str, str]:
-    """Variables, because a command line would show credentials to the machine's other users."""
+    """Gives a row's index settings as variables, as other users can read a command line."""
     pip = _pip_settings()
 
     def values(option: str, variable: str = "", separator: str = " ") -> list[str]:
@@ -125,28 +129,21 @@ def torch_index(row: Row, build: str) -> str:
     return f"{root}/{channel}{build}"
 
 
-def http_options() -> dict[str, object]:
-    """The same settings, as attributes of a `requests` session."""
-    variables = network_variables()
-    pip_proxy = _pip_settings().get("proxy")
-    return {
-        "verify": variables.get("SSL_CERT_FILE", True),
-        "proxies": {"http": pip_proxy, "https": pip_proxy} if pip_proxy else {},
-    }
+def http_session() -> "requests.Session":
+    """Opens a session with the same proxy and CA settings."""
+    import requests
+
+    session = requests.Session()
+    session.verify = network_variables().get("SSL_CERT_FILE", True)
+    if proxy := _pip_settings().get("proxy"):
+        session.proxies = {"http": proxy, "https": proxy}
+    return session
 
 
 @cache
 def reachable(url: str) -> bool:
-    import requests
-
     if not url.startswith("http"):
         return _exists(url)
-    with requests.Session() as session:
-        vars(session).update(http_options())
-        try:
-            return session.head(f"{url.rstrip('/')}/torch/", timeout=10).status_code not in (
-                403,
-                404,
-            )
-        except requests.RequestException:
-            return False
+    with http_session() as session, contextlib.suppress(OSError):
+        return session.head(f"{url.rstrip('/')}/torch/", timeout=10).status_code not in (403, 404)
+    return False

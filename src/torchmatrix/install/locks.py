@@ -3,7 +3,7 @@
 import datetime
 import re
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -34,7 +34,7 @@ class Target:
 
 
 def entries(lock: str) -> list[str]:
-    """One line for each package."""
+    """Splits a lock into one line for each package, without its comments."""
     lines = re.sub(r"\s*\\\n\s*", " ", lock).splitlines()
     return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
 
@@ -113,7 +113,7 @@ def _compile(row: PlannedRow, root: Path, target: Target, lines: list[str], keep
 
 
 def _compile_keeping(row: PlannedRow, root: Path, target: Target, lines: list[str]) -> str:
-    """Gives up those of `keep` that uv blames, one at a time."""
+    """Resolves with the row's `keep` packages, dropping one at a time those that uv blames."""
     keep = list(row.keep)
     while True:
         try:
@@ -127,21 +127,15 @@ def _compile_keeping(row: PlannedRow, root: Path, target: Target, lines: list[st
 
 
 def _require_on_index(row: PlannedRow, target: Target) -> None:
-    """Otherwise PyPI's wheel of the same version would stand in for the index's, in silence."""
+    """Fails unless the row's `index` has its torch. uv would silently take PyPI's wheel."""
     index = indexes.torch_index(row, "")
     only = {"UV_DEFAULT_INDEX": index, "UV_INDEX": "", "UV_FIND_LINKS": ""}
+    options = ["--no-deps", "--no-config", *_prerelease_options(row), *target.options]
     with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as scratch:
         wanted = Path(scratch, "in.txt")
         wanted.write_text(torch_pins(row, DEFAULT_INDEX)[0][0])
         try:
-            options = ["--no-deps", "--no-config", *_prerelease_options(row), *target.options]
-            uv(
-                "pip",
-                "compile",
-                wanted,
-                *options,
-                variables={**indexes.network_variables(), **only},
-            )
+            uv("pip", "compile", wanted, *options, variables=indexes.network_variables() | only)
         except RowError as error:
             raise RowError(
                 f"{index} has no torch {row.torch} for this Python", error.output
@@ -168,7 +162,7 @@ def _resolve(row: PlannedRow, root: Path, target: Target, lines: list[str]) -> s
     raise RowError(cause, "\n".join(failure.output for failure in failures))
 
 
-def lock_for(row: PlannedRow, root: Path, target: Target, refresh: bool = False) -> str:
+def lock_for(row: PlannedRow, root: Path, target: Target) -> str:
     own = [line for line in row.packages if not line.startswith((*INDEX_OPTIONS, "--pre"))]
     lines = [_absolute(line, root) for line in own]
     variables = indexes.uv_variables(row, root, indexes.torch_index(row, ""))
@@ -183,6 +177,6 @@ def lock_for(row: PlannedRow, root: Path, target: Target, refresh: bool = False)
         datetime.date.today() if row.torch == "nightly" else None,
     )
     file = paths.cache("facts") / f"{key}.lock"
-    if refresh or not file.exists():
-        paths.write_whole(file, _resolve(row, root, replace(target, refresh=refresh), lines))
+    if target.refresh or not file.exists():
+        paths.write_whole(file, _resolve(row, root, target, lines))
     return file.read_text()

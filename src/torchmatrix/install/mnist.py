@@ -48,16 +48,11 @@ def _from_folder(folder: Path) -> Files:
 
 
 def _download(url: str) -> io.BytesIO:
-    import requests
-
-    with requests.Session() as session:
-        vars(session).update(indexes.http_options())
+    name, content = url.partition("#")[0].rpartition("/")[2], io.BytesIO()
+    with indexes.http_session() as session:
         response = session.get(url, stream=True, timeout=(10, 30))
         response.raise_for_status()
-        content = io.BytesIO()
-        with progress.task(
-            f"downloading {url.partition('#')[0].rpartition('/')[2]}", size
-        ) as update:
+        with progress.task(f"downloading {name}", size) as update:
             for block in response.iter_content(1 << 18):
                 content.write(block)
                 update(content.tell(), int(response.headers.get("Content-Length", content.tell())))
@@ -76,8 +71,7 @@ def _from_index() -> Files:
     import pypi_simple
 
     index = indexes.default_index() or indexes.public_index()
-    with pypi_simple.PyPISimple(index) as client:
-        vars(client.s).update(indexes.http_options())
+    with pypi_simple.PyPISimple(index, session=indexes.http_session()) as client:
         try:
             page = client.get_project_page(INDEX_PROJECT, timeout=30)
         except (pypi_simple.NoSuchProjectError, pypi_simple.UnsupportedRepoVersionError) as error:
@@ -89,9 +83,8 @@ def _from_index() -> Files:
                 raise ValueError(f"{package.filename} has the wrong checksum")
             with tarfile.open(fileobj=content) as archive:
                 for member in archive:
-                    if _standard_name(member.name) in SHA256 and (
-                        file := archive.extractfile(member)
-                    ):
+                    is_wanted = _standard_name(member.name) in SHA256
+                    if is_wanted and (file := archive.extractfile(member)):
                         yield member.name, file
 
 
@@ -127,7 +120,7 @@ def _is_whole(raw: Path) -> bool:
 
 
 def fetch(folder: Path | None = None) -> Path:
-    """A folder in torchvision's layout. A `folder` that the user names is never passed over."""
+    """Caches MNIST in torchvision's layout. If `folder` is given, it is the only source."""
     root = paths.cache("data")
     raw = root / "MNIST/raw"
     with locking.hold(root / "mnist.lock", "the MNIST download"):

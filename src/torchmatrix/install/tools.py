@@ -15,7 +15,7 @@ def run(
     env: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> tuple[int, str]:
-    """Its exit status and output."""
+    """Runs a program, and returns its exit status and output."""
     lines: list[str] = []
     with subprocess.Popen(
         ["/bin/sh", "-c", _TIED, "sh", *argv],

@@ -78,7 +78,7 @@ def download_python(version: str, system: str) -> Path:
 
 
 def find_python(version: str) -> Path:
-    """On this machine."""
+    """Finds a Python of that version on this machine, or downloads one."""
     if matches(".".join(map(str, sys.version_info[:3])), version):
         return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")

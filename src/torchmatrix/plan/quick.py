@@ -9,7 +9,7 @@ QUICK_ROUNDS = 3
 
 
 def _limits(workload: Workload, matrix: Matrix) -> dict[str, int]:
-    """Not for a length that rows or workloads differ in, because that is what they compare."""
+    """Returns the parameters to lower, except those that the rows or workloads compare."""
     alike = [w for w in matrix.workloads if (w.kind, w.target) == (workload.kind, workload.target)]
     cells = [other.params_for(row) for other in alike for row in matrix.rows]
     return {
@@ -25,9 +25,7 @@ def _shortened(workload: Workload, matrix: Matrix) -> tuple[Workload, str]:
             return workload, "in full, because the rows set the length"
         limits = _limits(workload, matrix)
         how = listed(f"{name}={most}" for name, most in limits.items())
-        return workload.but(
-            params={**workload.params, **limits}
-        ), f"with {how}" if how else "in full"
+        return workload.but(params=workload.params | limits), f"with {how}" if how else "in full"
     if not workload.traits.runner:
         return workload, "in full, because a command cannot be cut short"
     if not workload.max_steps and any(row.params != matrix.rows[0].params for row in matrix.rows):

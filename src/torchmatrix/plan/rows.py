@@ -66,7 +66,7 @@ class Choices(Model):
 
 
 def _as_it_will_run(row: Row, host: Host, engine: str, as_declared: bool) -> Row:
-    """Without the labels that would mean nothing here."""
+    """Drops the keys that have no effect here, such as `cuda` for a row on the CPU."""
     on_cpu = row.device == "cpu" or (row.device == "auto" and not host.gpus)
     if row.ready_made:
         return row
@@ -78,6 +78,7 @@ def _as_it_will_run(row: Row, host: Host, engine: str, as_declared: bool) -> Row
 
 
 def _fold(matrix: Matrix, host: Host, engine: str, as_declared: bool) -> list[PlannedRow]:
+    """Merges the rows that would be the same on this host, and names them anew."""
     groups: list[tuple[Row, list[Row]]] = []
     by_content: dict[str, list[Row]] = {}
     for declared in matrix.rows:
@@ -109,7 +110,7 @@ def _builds(row: Row, wheel: str | None) -> list[str]:
 
 
 def _bases(row: Row) -> list[str]:
-    """NVIDIA deletes old tags. The wheel brings its own libraries, so a plain base serves too."""
+    """Lists the base images to try, best first, as NVIDIA deletes old tags."""
     plain = f"python:{row.python}-slim"
     if not row.cuda:
         return [plain]
@@ -133,7 +134,7 @@ def _needs_compiler(row: Row, workloads: list[Workload]) -> bool:
 
 
 def _base_outruns_driver(row: Row, host: Host) -> bool:
-    """Such an image refuses a driver that the wheel runs on, or replaces it with its own."""
+    """Tells whether the base image asks for a newer driver than the host's and the wheel's."""
     toolkit = catalog.load().toolkits.get(catalog.minor(row.cuda or ""))
     if not (toolkit and host.driver and row.device != "cpu"):
         return False

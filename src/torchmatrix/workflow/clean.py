@@ -28,7 +28,7 @@ class Leftover:
 
 
 def _empty(folder: Path) -> None:
-    """Each is renamed first, because a half-deleted environment must not keep its name."""
+    """Deletes all in `folder`, renaming first so that nothing half-deleted keeps its name."""
     for entry in list(folder.iterdir()):
         if entry.is_symlink() or not entry.is_dir():
             entry.unlink()
@@ -55,7 +55,7 @@ def _in_cache() -> Iterator[Leftover]:
 
 
 def _in_docker() -> Iterator[Leftover]:
-    """Base images stay, as others may use them. So does an image that someone has named."""
+    """Lists our containers, volumes and images, but no base image or tag that a user gave."""
     with contextlib.suppress(TorchmatrixError, *ENGINE_ERRORS):
         api = connect().api
         for container in api.containers(all=True, filters={"label": f"{LABEL}=sample"}):
@@ -79,7 +79,7 @@ def leftovers() -> list[Leftover]:
 
 
 def free(found: list[Leftover]) -> Iterator[str]:
-    """Yields a line for each that has to stay."""
+    """Frees the leftovers, and yields a message for each that cannot be freed."""
     for leftover in found:
         try:
             leftover.free()

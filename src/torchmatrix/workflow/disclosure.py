@@ -56,6 +56,6 @@ def _lines(setup: Setup) -> Iterator[str]:
 
 
 def what_will_run(setup: Setup) -> Iterator[str]:
-    """Nothing is redacted or stripped, because that would hide a part of what runs."""
+    """Lists what will run. Control characters are escaped, as removing them would hide a part."""
     for line in _lines(setup):
         yield "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)

@@ -89,7 +89,7 @@ def _in_a_container(engine: "DockerEngine", gpu: Gpu, rows: list[PlannedRow]) ->
 
 
 def _on_the_host() -> Inspection:
-    """It stops no row: a row may bring another way to the GPU, and its probe has the last word."""
+    """Opens the GPU through the host's driver. A failure stops no row: each row's probe decides."""
     try:
         argv = [sys.executable, "-I", "-c", _OPEN_GPU]
         done = subprocess.run(argv, capture_output=True, text=True, timeout=OPEN_GPU_TIMEOUT_S)
@@ -121,7 +121,7 @@ def _gpu_requests(setup: Setup, rows: list[PlannedRow]) -> Iterator[Inspection]:
 
 
 def _indexes(rows: list[PlannedRow]) -> Iterator[Inspection]:
-    """It stops no row: uv may have what it needs in its cache, and fails at once if not."""
+    """Checks that the rows' indexes answer. A failure stops no row, as uv may have a cache."""
     default = indexes.default_index() or indexes.public_index()
     users: dict[str, list[PlannedRow]] = {default: [*rows]} if rows else {}
     for row in rows:
@@ -148,14 +148,14 @@ def _images_bytes(setup: Setup, rows: list[PlannedRow], downloads: dict[str, Dow
         return total
     images = {(row.base, downloads[row.name]) for row in rows if row.name in downloads}
     baked = [download.installed_bytes for _, download in images]
-    passing = max(baked, default=0) * (engine.bake_peak() - engine.bake_kept())
-    return total + sum(baked) * engine.bake_kept() + passing
+    peak, kept = engine.daemon.bake_peak, engine.daemon.bake_kept
+    return total + sum(baked) * kept + max(baked, default=0) * (peak - kept)
 
 
 def _disk(setup: Setup, rows: list[PlannedRow], downloads: dict[str, Download]) -> Inspection:
     cache, engine = paths.cache("environments"), _docker(setup)
     needs = {cache: sum(download.disk_bytes for download in set(downloads.values()))}
-    if storage := engine.storage() if engine else cache:
+    if storage := engine.daemon.storage() if engine else cache:
         place = cache if storage.stat().st_dev == cache.stat().st_dev else storage
         needs[place] = needs.get(place, 0) + _images_bytes(setup, rows, downloads)
     free = {place: shutil.disk_usage(place).free for place in needs}
@@ -174,9 +174,7 @@ def _disk(setup: Setup, rows: list[PlannedRow], downloads: dict[str, Download]) 
 
 
 def _downloads(downloads: dict[str, Download]) -> Iterator[Inspection]:
-    if new := [
-        download for download in dict.fromkeys(downloads.values()) if not download.is_cached
-    ]:
+    if new := dict.fromkeys(download for download in downloads.values() if not download.is_cached):
         builds = listed((f"{d.release}+{d.build} ({size(d.network_bytes)})" for d in new), 12)
         whys = dict.fromkeys(f", because {download.why}" for download in new if download.why)
         yield Inspection("downloads", "note", f"torch {builds}{''.join(whys)}")
@@ -189,7 +187,7 @@ def costs(setup: Setup, rows: list[PlannedRow]) -> list[Inspection]:
 
 
 def before_downloads(setup: Setup, rows: list[PlannedRow], for_gpus: bool) -> list[Inspection]:
-    """Rows that are installed already need no index, so they are not held up by one."""
+    """Makes the checks that come before a run. Indexes are asked only for rows not installed."""
     new = {name for name, download in downloads_of(rows).items() if not download.is_cached}
     return [
         *(_gpu_requests(setup, rows) if for_gpus else []),

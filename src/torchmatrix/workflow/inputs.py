@@ -22,7 +22,7 @@ def needs_mnist(workload: Workload) -> bool:
 
 
 def _stamp(source: Path) -> str:
-    """Mounts may be too large to read, so their names and sizes stand for them."""
+    """Hashes the names and sizes of a mount's files, which may be too large to read."""
     files = sorted(source.rglob("*")) if source.is_dir() else [source]
     return content_key(
         [(file.relative_to(source), file.stat().st_size) for file in files if file.is_file()]
@@ -52,13 +52,8 @@ def freeze(setup: Setup, scratch: Path) -> tuple[dict[str, Inputs], dict[str, st
                 name = str(Path(workload.project, file.relative_to(copy)))
                 if file.is_file() and file.suffix not in _UNHASHED and name != setup.request.file:
                     hashes[name] = project.digest(file)[:16]
-            hashes.update(
-                {
-                    f"{name} (mounted)": _stamp(shared[name])
-                    for name in workload.mounts
-                    if name in shared
-                }
-            )
+            for name in (name for name in workload.mounts if name in shared):
+                hashes[f"{name} (mounted)"] = _stamp(shared[name])
         if needs_mnist(workload):
             hashes["MNIST"] = content_key(mnist.SHA256)
         inputs[workload.name] = copies[key]

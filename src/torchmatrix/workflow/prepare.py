@@ -33,7 +33,7 @@ class Prepared:
 
 
 def _probe(contender: Contender) -> Probe:
-    """It runs kernels, so it waits for a run that is timing on its GPU."""
+    """Probes a row. The probe runs kernels, so it waits for a run that is timing on its GPU."""
     with contextlib.ExitStack() as held:
         if contender.gpu:
             held.enter_context(_ONE_ON_A_GPU)
@@ -62,7 +62,7 @@ def _prepare(setup: Setup, row: PlannedRow, probed: bool, obstacle: str | None) 
 
 
 def _side_by_side(jobs: dict[str, Callable[[], Prepared]]) -> dict[str, Prepared]:
-    """In daemon threads, which an executor's are not, so that Ctrl-C need not wait for a build."""
+    """Runs the jobs in daemon threads. An executor would make Ctrl-C wait for a build."""
     done: queue.Queue[tuple[str, Prepared | Exception]] = queue.Queue()
     slots = threading.Semaphore(AT_ONCE)
 

@@ -25,7 +25,7 @@ from torchmatrix.workflow.setup import Setup, set_up
 # How long a run goes on may change. What it measures may not.
 EXTENDABLE = {"repeats", "max_time", "timeout"}
 REPLAYABLE = {*EXTENDABLE, "engine", "install", "data"}
-_UNMEASURED = {*EXTENDABLE, "engine", "install", "data", "slurm", "published"}
+_UNMEASURED = {*REPLAYABLE, "slurm", "published"}
 _PREPARATION = {"origin", "compiler", "excused", "spare_bases"}
 _CHECKED_KEYS = {"torch", "cuda", "wheel", "python", "device", "threads", "env"}
 _EARLIER = "In the earlier run: "
@@ -43,7 +43,7 @@ def _stored_root(folder: RunFolder, run: Run) -> Path:
 
 
 def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
-    """What becomes a path or a command passes the checks that a matrix file's values do."""
+    """Validates the stored values that become paths or commands, like a matrix file's."""
     place = str(folder.path / "run.json")
     if slurm := run.settings.slurm:
         validate(SlurmSpec, slurm.model_dump(), Document(place))
@@ -73,7 +73,7 @@ def _project_root(folder: RunFolder, run: Run) -> Path:
 
 
 def _carried_over(plan: Plan, host: Host, engine: str) -> Plan:
-    """What was said of the earlier host need not hold for this one."""
+    """Adapts a stored plan to this host: skipped rows stay so, and its notes are marked as old."""
     rows = [
         row.but(skip="it did not run in the earlier run, so it has no lock", excused=True)
         if row.skip != obstacle(row, host, engine)

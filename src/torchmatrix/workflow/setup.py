@@ -64,7 +64,7 @@ def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Pla
 
 
 def set_up(request: Request, for_keeps: bool = False) -> Setup:
-    """`for_keeps`: complete images are wanted, so `install: auto` bakes."""
+    """Loads the matrix, and chooses its engine and plan. `for_keeps` is for `build`."""
     root = Path(request.root)
     matrix = load(root / request.file if request.file else None, root.absolute(), request.overrides)
     if for_keeps and matrix.settings.install == "auto":
