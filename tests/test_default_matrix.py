@@ -138,3 +138,23 @@ def test_the_table_names_the_bottleneck_and_what_else_differs(usage, words):
     table = table.partition("Against old")[0]
     assert words in table
     assert "cuDNN 90100 -> 90501, C++ ABI pre-cxx11 -> cxx11 and compiler GCC 9.3 -> GCC" in table
+
+
+def test_a_plain_base_is_no_spare_where_the_wheel_is_for_another_cuda(tmp_path):
+    rows = make_plan(load(None, tmp_path), HOSTS[4][0], "docker").rows
+    without = [row.name for row in rows if "python:3.11-slim" not in row.spare_bases]
+    assert without == ["torch2.6.0-cuda12.8-cu126"]
+
+
+def test_no_note_claims_a_length_that_the_rows_override(monkeypatch):
+    monkeypatch.setattr(hosts, "detect", lambda: HOSTS[4][0])
+    keys = {"engine": "venv", "workloads": ["mnist-resnet"]}
+    for params, is_noted in (({}, True), ({"steps": [5, 6]}, False)):
+        rows = {"torch": "2.6.0", "params": params}
+        notes = set_up(Request(overrides={**keys, "environments": rows})).plan.notes
+        assert any("steps=400" in note for note in notes) == is_noted
+
+
+def test_a_host_without_a_gpu_builds_for_gpu_only_workloads():
+    keys = {"engine": "venv", "workloads": [{"builtin": "mnist-resnet", "gpu_only": True}]}
+    assert set_up(Request(overrides=keys), for_keeps=True).plan.runnable

@@ -1,12 +1,19 @@
 """`doctor`, and the same checks ahead of a run's downloads."""
 
 import hashlib
+from types import SimpleNamespace
 
 import pytest
+from docker.errors import APIError
 from support import free_port
 from support.docker_daemon import BASE
 from support.faults import small_disk
 from support.nvml import with_gpus
+
+from torchmatrix.engines.docker_images import Images
+from torchmatrix.facts import host as hosts
+from torchmatrix.records.run import Request
+from torchmatrix.workflow import doctor
 
 current = pytest.mark.xdist_group("current")
 ROWS = {"torch": ["2.6.0", "2.7.1"], "base": BASE}
@@ -76,3 +83,32 @@ def test_a_wrong_hash_that_an_index_served_once_is_not_kept(project, own_index):
     assert "Hash mismatch" in project.run("run", expect=4).text
     page.unlink()
     project.run("run")
+
+
+def inspections(**keys):
+    request = Request(overrides={"engine": "venv", **keys})
+    return {found.subject: found for found in doctor.examine(request)}
+
+
+def test_a_rows_own_index_has_no_stand_in(tmp_path):
+    row = {"torch": "2.6.0", "index": (tmp_path / "absent").as_uri()}
+    found = inspections(environments=row)["indexes"]
+    assert found.outcome == "failed"
+    assert "which stops torch2.6.0. " in found.text and "mirror in `index`" in found.text
+
+
+@pytest.mark.parametrize(("device", "outcome"), [("auto", "failed"), ("cpu", "note")])
+def test_a_broken_gpu_fails_only_where_a_row_needs_it(monkeypatch, device, outcome):
+    monkeypatch.setattr(hosts, "detect", lambda: hosts.Host(gpu_fault="NVML: Unknown Error"))
+    assert inspections(device=device)["driver"].outcome == outcome
+
+
+def test_a_malformed_base_does_not_stop_the_checks_of_other_rows():
+    def inspect_image(name):
+        if name != "good":
+            raise APIError("invalid reference format")
+        return {"Id": "sha256:1"}
+
+    images = Images(SimpleNamespace(api=SimpleNamespace(inspect_image=inspect_image)))
+    assert (images.has("good"), images.has("Bad:")) == (True, False)
+    assert images.any_of(["Bad:", "good"]) == "sha256:1"

@@ -17,11 +17,13 @@ from support.docker_daemon import HAS_CUDA_COMPAT, Daemon
 from support.services import HAS_COMPILER, QUICK_SIF, Podman, derive, publish_tiny
 
 from torchmatrix.basics.errors import RowError
-from torchmatrix.engines import apptainer_images
-from torchmatrix.engines.apptainer import exec_options
-from torchmatrix.engines.base import Launch
+from torchmatrix.engines import apptainer_images, containers
+from torchmatrix.engines.apptainer import ApptainerEngine, exec_options
+from torchmatrix.engines.base import Launch, Pins
 from torchmatrix.engines.remote import with_gpus
 from torchmatrix.facts.host import Gpu, Host, detect
+from torchmatrix.install.environments import Installed
+from torchmatrix.plan.rows import PlannedRow
 
 IMAGE = "local/compiler:1"
 CONTENT = f"{HAS_COMPILER} && {HAS_CUDA_COMPAT.removeprefix('RUN ')}"  # one step builds faster
@@ -290,6 +292,21 @@ def test_apptainer_pulls_once_and_finds_the_image_again(daemon, registry, tmp_pa
         apptainer_images.obtain("absent.sif", tmp_path)
     with pytest.raises(RowError, match=r"(?i)cannot be pulled.*manifest unknown"):
         apptainer_images.obtain(f"{registry.address}/for-apptainer:absent", tmp_path)
+
+
+def test_apptainer_takes_a_spare_for_a_deleted_base(tmp_path, monkeypatch):
+    def obtain(name, root):
+        if name == "gone":
+            raise RowError("gone cannot be pulled: MANIFEST_UNKNOWN: manifest unknown")
+        return name, name
+
+    fitted = containers.Fitted(Installed("", tmp_path, None), None, needs_compiler=False)
+    monkeypatch.setattr(shutil, "which", str)
+    monkeypatch.setattr(apptainer_images, "obtain", obtain)
+    monkeypatch.setattr(containers, "fit", lambda *_: fitted)
+    row = PlannedRow(name="row", base="gone", spare_bases=["spare"])
+    found = ApptainerEngine(tmp_path).prepare(row, Pins())
+    assert found.pulled == "spare" and "gone no longer exists" in found.notes[0]
 
 
 def test_a_missing_apptainer_says_what_to_do(project):

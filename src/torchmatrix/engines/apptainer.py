@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import os
 import shutil
@@ -67,14 +68,13 @@ class ApptainerEngine:
         self.root = root
 
     def prepare(self, row: PlannedRow, pins: Pins) -> Environment:
-        base, pulled = apptainer_images.obtain(
-            pins.pulled or row.image or row.base or "", self.root
-        )
+        obtain = functools.partial(apptainer_images.obtain, root=self.root)
+        base, pulled, notes = containers.obtain_base(row, pins, obtain)
         if row.image:
             return Environment(engine=self.name, key=base, image=base, pulled=pulled)
         fitted = containers.fit(row, self.root, pins, base, lambda script: self.shell(base, script))
         image = apptainer_images.with_compiler(base, row.name) if fitted.needs_compiler else base
-        return fitted.mounted(self.name, image).but(pulled=pulled)
+        return fitted.mounted(self.name, image).but(pulled=pulled, notes=notes)
 
     def locate(self, name: str, path: Path) -> str:
         return containers.place_of(name)

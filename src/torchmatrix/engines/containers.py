@@ -11,6 +11,7 @@ from torchmatrix.basics.errors import RowError
 from torchmatrix.basics.model import content_key
 from torchmatrix.engines.base import Environment, Pins, Pipe
 from torchmatrix.facts import catalog
+from torchmatrix.facts.advice import is_missing_tag
 from torchmatrix.install.environments import Installed, install
 from torchmatrix.install.locks import Target
 from torchmatrix.install.uv import download_python, find_python
@@ -59,6 +60,26 @@ def read_all(pipe: Pipe) -> str:
         return b"".join(iter(lambda: pipe.receive(SHELL_SILENCE_S), b"")).decode(errors="replace")
     except TimeoutError:
         raise RowError(f"a shell in the image gave no answer in {SHELL_SILENCE_S} s") from None
+
+
+def obtain_base(
+    row: PlannedRow, pins: Pins, obtain: Callable[[str], tuple[str, str | None]]
+) -> tuple[str, str | None, list[str]]:
+    """Obtains the row's image, or a spare if its tag is deleted. Adds a note in that case."""
+    wanted = pins.pulled or row.image or row.base or ""
+    missing = []
+    for name in [wanted] if pins.pulled else [wanted, *row.spare_bases]:
+        note = (
+            f"{wanted} no longer exists, so {row.name} runs on {name}. "
+            "The CUDA under test is the same, because the wheel brings its own libraries."
+        )
+        try:
+            return *obtain(name), [] if name == wanted else [note]
+        except RowError as error:
+            if not is_missing_tag(str(error)):
+                raise
+            missing.append(error)
+    raise missing[0]
 
 
 @dataclass(frozen=True)

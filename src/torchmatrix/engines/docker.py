@@ -20,7 +20,8 @@ from torchmatrix.basics.text import size
 from torchmatrix.engines import archive, containers, docker_gpu
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of, connect
-from torchmatrix.engines.docker_images import LABEL, Images, is_out_of_reach
+from torchmatrix.engines.docker_images import LABEL, Images
+from torchmatrix.facts.advice import is_out_of_reach
 from torchmatrix.facts.host import Gpu
 from torchmatrix.plan.rows import PlannedRow
 
@@ -114,20 +115,12 @@ class DockerEngine:
         return self.requests.get(gpu.uuid) or self.daemon.device_request(gpu)
 
     def prepare(self, row: PlannedRow, pins: Pins) -> Environment:
-        wanted = pins.pulled or row.image or row.base or ""
         with self.reporting():
-            spares = [] if pins.pulled else row.spare_bases
-            name = self.images.first_that_exists([wanted, *spares])
-            base, pulled = self.images.obtain(name)
+            base, pulled, notes = containers.obtain_base(row, pins, self.images.obtain)
             if row.image:
                 return Environment(engine=self.name, key=base[-16:], image=base, pulled=pulled)
             fitted = containers.fit(row, self.root, pins, base, lambda s: self.shell(base, s))
             image = self.images.with_compiler(base, row.name) if fitted.needs_compiler else base
-            note = (
-                f"{wanted} no longer exists, so {row.name} runs on {name}. "
-                "The CUDA under test is the same, because the wheel brings its own libraries."
-            )
-            notes = [] if name == wanted else [note]
             # Baked or mounted, the key is the same, so that a run resumes after `build`.
             mounted = fitted.mounted(self.name, image).but(pulled=pulled, notes=notes)
             baked = self._baked(image, fitted, row.name)

@@ -1,5 +1,6 @@
 """Pulling and building. The engine reports late failures inside its stream, with status 200."""
 
+import contextlib
 import os
 import queue
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 import docker
 from docker.credentials.errors import StoreError
-from docker.errors import DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound
 from docker.utils import parse_repository_tag
 
 from torchmatrix.basics import paths, progress
@@ -26,24 +27,10 @@ from torchmatrix.plan.rows import DEFAULT_PYTHON
 LABEL = "org.torchmatrix"
 REPOSITORY = "torchmatrix"
 BUILD_SILENCE_S = 1800  # committing a layer of gigabytes prints nothing
-_NO_ROUTE = re.compile(
-    r"(?i)no such host|dial tcp|network is unreachable|i/o timeout|Client\.Timeout|proxyconnect"
-    r"|server misbehaving|name resolution|handshake timeout|context deadline exceeded"
-)
-_NO_TAG = re.compile(r"(?i)manifest unknown|(manifest for|failed to resolve reference) .*not found")
 _STEP_FAILED = re.compile("non-zero code|while running runtime")  # Docker's words, and Podman's
 _BUILDER_LINE = re.compile(r"(?i)--+>|step \d+/|remov\w+ intermediate container")
 
 Event = dict[str, Any]
-
-
-def is_out_of_reach(message: str) -> bool:
-    """Tells whether an error means that a registry gave no answer, as opposed to a refusal."""
-    return bool(_NO_ROUTE.search(message))
-
-
-def _is_missing_tag(message: str) -> bool:
-    return bool(_NO_TAG.search(message)) and not is_out_of_reach(message)
 
 
 def _tag(base: str, content: str) -> str:
@@ -101,6 +88,12 @@ class Images:
         except NotFound:
             return None
 
+    def has(self, name: str) -> bool:
+        """Tells whether the image is here. A malformed name is left for its own row to report."""
+        with contextlib.suppress(APIError):
+            return bool(self.inspect(name))
+        return False
+
     def obtain(self, name: str) -> tuple[str, str]:
         """The image's id, and a reference by digest if it has one. Pulls it if it is not here."""
         with self.busy[name]:
@@ -116,25 +109,14 @@ class Images:
         digests = [d for d in found.get("RepoDigests") or [] if f"{repository}@" in d]
         return found["Id"], next(iter(digests), found["Id"])
 
-    def first_that_exists(self, names: list[str]) -> str:
-        """Pulls it. Only a tag that its registry denies having is passed over."""
-        for name in names:
-            try:
-                self.obtain(name)
-                return name
-            except RowError as error:
-                if not _is_missing_tag(str(error)):
-                    raise
-        raise self.failed[names[0]]
-
     def any_of(self, names: list[str]) -> str:
         """The id of an image to ask questions in: one that is here, or else the first to pull."""
-        problems = []
+        problems: list[Exception] = []
         candidates = list(dict.fromkeys(names)) or [f"python:{DEFAULT_PYTHON}-slim"]
-        for name in sorted(candidates, key=lambda name: not self.inspect(name)):
+        for name in sorted(candidates, key=lambda name: not self.has(name)):
             try:
                 return self.obtain(name)[0]
-            except RowError as error:
+            except (RowError, APIError) as error:
                 problems.append(error)
         raise problems[0]
 

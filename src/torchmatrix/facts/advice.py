@@ -1,5 +1,13 @@
 """What to do about the error texts of Docker, the NVIDIA driver, torch and uv."""
 
+import re
+
+_NO_ROUTE = re.compile(
+    r"(?i)no such host|dial tcp|network is unreachable|i/o timeout|Client\.Timeout|proxyconnect"
+    r"|server misbehaving|name resolution|handshake timeout|context deadline exceeded"
+)
+_NO_TAG = re.compile(r"(?i)manifest unknown|(manifest for|failed to resolve reference) .*not found")
+
 _TOOLKIT = (
     "Install the NVIDIA Container Toolkit and restart the engine, or use `--engine venv`, "
     "which needs only the driver."
@@ -104,3 +112,12 @@ def advice_for(text: str) -> str:
 def with_advice(message: str, output: str = "") -> str:
     advice = advice_for(f"{message}\n{output}")
     return f"{message.rstrip('. ')}. {advice}" if advice and advice not in message else message
+
+
+def is_out_of_reach(message: str) -> bool:
+    """Tells whether an error means that a registry gave no answer, as opposed to a refusal."""
+    return bool(_NO_ROUTE.search(message))
+
+
+def is_missing_tag(message: str) -> bool:
+    return bool(_NO_TAG.search(message)) and not is_out_of_reach(message)

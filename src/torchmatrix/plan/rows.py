@@ -123,7 +123,8 @@ def _bases(row: Row) -> list[str]:
         for version in dict.fromkeys(versions)
         for ubuntu in ("22.04", "24.04", "20.04")
     ]
-    return [*tags, plain] if row.torch else tags
+    # On a plain base, only the wheel can make the row's `cuda` true.
+    return [*tags, plain] if row.torch and wheel_for(row) == catalog.wheel_of(row.cuda) else tags
 
 
 def _needs_compiler(row: Row, workloads: list[Workload]) -> bool:

@@ -55,7 +55,9 @@ def _docker(setup: Setup) -> "DockerEngine | None":
     return setup.engines.main
 
 
-def _driver(host: Host) -> Inspection:
+def _driver(host: Host, is_needed: bool = True) -> Inspection:
+    if host.gpu_fault and not is_needed:
+        return Inspection("driver", "note", f"no row needs the GPU, which fails: {host.gpu_fault}")
     if host.gpu_fault:
         remedy = "Mend it until `nvidia-smi` works, or pass `--device cpu`."
         return Inspection("driver", "failed", f"{host.gpu_fault.rstrip('.')}. {remedy}")
@@ -125,15 +127,19 @@ def _indexes(rows: list[PlannedRow]) -> Iterator[Inspection]:
     default = indexes.default_index() or indexes.public_index()
     users: dict[str, list[PlannedRow]] = {default: [*rows]} if rows else {}
     for row in rows:
-        for build in (b for b in row.builds if b != DEFAULT_INDEX or row.index):
-            users.setdefault(indexes.torch_index(row, build), []).append(row)
+        builds = [build for build in row.builds if build != DEFAULT_INDEX or row.index]
+        for url in dict.fromkeys(indexes.torch_index(row, build) for build in builds):
+            users.setdefault(url, []).append(row)
     with ThreadPoolExecutor(8) as pool:
         answers = dict(zip(users, pool.map(indexes.reachable, users), strict=True))
     if reached := [url for url in users if answers[url]]:
         yield Inspection("indexes", "ok", f"{listed(reached)} can be reached")
     for url in (url for url in users if not answers[url]):
-        needy = [r.name for r in users[url] if url == default or DEFAULT_INDEX not in r.builds]
-        variable = "UV_DEFAULT_INDEX" if url == default else "TORCHMATRIX_TORCH_INDEX"
+        needy = [
+            r.name for r in users[url] if url == default or r.index or DEFAULT_INDEX not in r.builds
+        ]
+        own = "`index`" if users[url][0].index else "TORCHMATRIX_TORCH_INDEX"
+        variable = "UV_DEFAULT_INDEX" if url == default else own
         effect = f"which stops {listed(needy)}" if needy else "so the default index serves instead"
         remedy = f"Allow it in the firewall, set HTTPS_PROXY, or name a mirror in {variable}."
         text = f"{url} is out of reach, {effect}. {remedy}"
@@ -143,7 +149,7 @@ def _indexes(rows: list[PlannedRow]) -> Iterator[Inspection]:
 def _images_bytes(setup: Setup, rows: list[PlannedRow], downloads: dict[str, Download]) -> float:
     engine = _docker(setup)
     bases = {row.base for row in rows if row.base and setup.plan.engine != "venv"}
-    total = BASE_IMAGE_BYTES * sum(not (engine and engine.images.inspect(b)) for b in bases)
+    total = BASE_IMAGE_BYTES * sum(not (engine and engine.images.has(b)) for b in bases)
     if not engine or engine.install != "bake":
         return total
     images = {(row.base, downloads[row.name]) for row in rows if row.name in downloads}
@@ -211,7 +217,7 @@ def examine(request: Request) -> Iterator[Inspection]:
         return
     rows = setup.plan.runnable
     try:
-        yield from (_driver(setup.engines.host), *_card(setup), _engine(setup))
+        yield from (_driver(setup.engines.host, is_needed=False), *_card(setup), _engine(setup))
         yield from _gpu_requests(setup, rows)
         yield from _indexes([row for row in rows if not row.ready_made])
         yield from costs(setup, rows)

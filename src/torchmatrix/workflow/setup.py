@@ -55,8 +55,9 @@ def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Pla
         if cards and workload.builtin and (size := workload.builtin.sized_for):
             own = {k: v for k, v in size(cards[0]).items() if k not in workload.params}
             workload = workload.but(params={**own, **workload.params})
-            chosen = listed(f"{name}={value}" for name, value in own.items())
-            notes += [f"{workload.name} runs with {chosen}, to suit the card."] if own else []
+            used = (name for name in own if any(name not in row.params for row in plan.runnable))
+            if chosen := listed(f"{name}={own[name]}" for name in used):
+                notes.append(f"{workload.name} runs with {chosen}, to suit the card.")
         workloads.append(workload)
     if not workloads:
         raise UsageError("every workload is `gpu_only`, and no row runs on a GPU. Remove that key.")
@@ -74,7 +75,8 @@ def set_up(request: Request, for_keeps: bool = False) -> Setup:
     if matrix.settings.quick:
         matrix = shortened(matrix, keep_repeats="repeats" in request.overrides)
     engines, plan = choose(matrix, request.choices)
-    workloads, plan = _fitted(matrix, plan, engines.host)
+    # `build` runs no workload, and may be on a host without the GPU that they are for.
+    workloads, plan = (matrix.workloads, plan) if for_keeps else _fitted(matrix, plan, engines.host)
     gated = request.command != "run"
     repeats = matrix.settings.repeats or ("auto" if gated else DEFAULT_REPEATS)
     settings = matrix.settings.but(repeats=repeats)
