@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import os
 import resource
 import sys
 import time
-from typing import Any, NoReturn
+from typing import Any, Iterator, NoReturn
 
 from .generators import state_of
 from .protocol import Job
@@ -27,6 +28,10 @@ class Clock:
         self.torch: Any = None
         self.record: dict[str, Any] = {"steps": 0}
         self.started: float | None = None
+        self.events_seen = 0
+        """The instrument `computation` counts them, so that others can act at one."""
+        self.is_ours = False
+        """While true, the torch calls are an instrument's and not the workload's."""
         self.resident_at_import = _peak_resident_bytes()
         self.instruments: list[Any] = [
             importlib.import_module(f".instruments.{name}", __package__).INSTRUMENT(self, options)
@@ -53,6 +58,7 @@ class Clock:
         self.start()  # a script that never imported torch
         self.record["span"] = [self.started, time.monotonic()]
         self._tell(b"end\n")
+        self.is_ours = True
         on_gpu = self._on_gpu() and self.torch.cuda.max_memory_allocated()
         self.record.update(
             imported_torch=self.torch is not None,
@@ -62,6 +68,16 @@ class Clock:
         )
         for instrument in self.instruments:
             self.record.update(instrument.stop())
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """For an instrument's own use of torch, which the other instruments leave alone."""
+        earlier, self.is_ours = self.is_ours, True
+        try:
+            with self.torch.no_grad():
+                yield
+        finally:
+            self.is_ours = earlier
 
     def save(self) -> None:
         with open(os.path.join(self.folder, "record.json"), "w") as file:

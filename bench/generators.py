@@ -5,6 +5,8 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
+from .digests import bytes_of
+
 
 def state_of(torch: Any) -> int | None:
     if not hasattr(torch, "default_generator"):
@@ -12,4 +14,4 @@ def state_of(torch: Any) -> int | None:
     states = [torch.default_generator.get_state()]
     if torch.cuda.is_initialized():
         states.append(torch.cuda.get_rng_state())
-    return zlib.crc32(b"".join(bytes(state.tolist()) for state in states))
+    return zlib.crc32(b"".join(bytes_of(state) for state in states))

@@ -1,10 +1,12 @@
-"""Acting at the moment when the workload itself imports a module.
+"""Acting at the moment when the workload itself imports a module, or calls into torch.
 
 Importing torch ahead of a script would defeat the variables that the script sets first.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
@@ -44,3 +46,20 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
     if not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
         sys.meta_path.insert(0, _AfterImport())
     _waiting.setdefault(name, []).append(action)
+
+
+def before_call(owner: Any, name: str, action: Callable[..., None]) -> None:
+    """Has `action` see the arguments of each call of `owner.name`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        action(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, watched)
+
+
+def after_optimizer_steps(action: Callable[..., None]) -> None:
+    with contextlib.suppress(ImportError, AttributeError):  # the hook came with torch 2.0
+        importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(action)

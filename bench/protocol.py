@@ -7,7 +7,7 @@ one line in return, behind MARK: a Progress, and at last an Answer.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, List, NamedTuple
 
 MARK = "\x1etorchmatrix "
 
@@ -26,6 +26,10 @@ class Job:
     """Modules of instruments/, each with its options."""
     watched: bool = False
     """The supervisor looks at the process tree now and then."""
+    reads_files: bool = False
+    """Afterwards, the supervisor describes the files that the workload wrote."""
+    calls: str | None = None
+    """A file of operator calls that the baseline recorded."""
     wait_for_torch: bool = True
     """A script's clock starts after it has imported torch."""
     spare_bytes: int = 0
@@ -66,3 +70,29 @@ class Answer:
     """Why the supervisor has no other answer."""
     unstarted: str | None = None
     """Why the engine could not start the supervisor."""
+
+
+class Digest(NamedTuple):
+    """Stands for some tensors. Two digests are about as far apart as their tensors."""
+
+    layout: str
+    """Their dtypes and shapes."""
+    checksum: int
+    epsilon: float
+    """Of the coarsest dtype, and 0 for whole numbers."""
+    not_finite: int
+    norm: float
+    marks: List[float]  # noqa: UP006
+    """Random projections of the values, or the values themselves if they are few."""
+
+
+class Event(NamedTuple):
+    """One of a stream's values, such as the gradients of step 3."""
+
+    stream: str
+    number: int
+    """Within the stream, from 1. It also stands for those left out since the last."""
+    at: int
+    """Among the events of all streams, from 1."""
+    random_state: int
+    digest: Digest

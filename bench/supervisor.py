@@ -66,6 +66,7 @@ class Group:
         self.turns: list[tuple[float, float]] = []
         self.time_left = job.timeout
         self.timed_out = False
+        self.files: dict[str, int] = {}
         self.startup_s = 0.0
         self.effort_at_start: processes.Effort | None = None
         self.oom_kills = processes.oom_kills()
@@ -76,6 +77,7 @@ class Group:
 
     def get_ready(self) -> None:
         self._copy_project()
+        self.files = self._files() if self.job.reads_files else {}
         if not self.job.runner:
             return  # timed whole, so it starts with its first turn
         began = time.monotonic()
@@ -141,6 +143,8 @@ class Group:
             name: max(1e-9, sum(self._on_clock(*span) for span in spans))
             for name, spans in record.pop("spans", {}).items()
         }
+        if self.job.reads_files and not status:
+            record.update(self._describe_files())
         if self.watch:
             record["usage"] = {**record.get("usage", {}), **self.watch.usage(*span)}
             record["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
@@ -179,6 +183,31 @@ class Group:
             link = os.path.join(self.folder, relative)
             os.makedirs(os.path.dirname(link), exist_ok=True)
             os.symlink(source, link)
+
+    def _files(self) -> dict[str, int]:
+        """When each file of the copy was last written. Links lead out of it, and are left out."""
+        return {
+            os.path.relpath(path, self.folder): os.stat(path).st_mtime_ns
+            for parent, _, names in os.walk(self.folder)
+            for path in (os.path.join(parent, name) for name in names)
+            if os.path.isfile(path) and not os.path.islink(path) and "__pycache__" not in parent
+        }
+
+    def _describe_files(self) -> Any:
+        written = sorted(name for name, when in self._files().items() if self.files.get(name) != when)
+        if not written:
+            return {}
+        with contextlib.suppress(ValueError, subprocess.TimeoutExpired):
+            answer = subprocess.run(
+                [sys.executable, os.path.dirname(__file__), "files"],
+                cwd=self.folder,
+                env={**os.environ, **self.job.env},
+                input=json.dumps(written).encode(),
+                capture_output=True,
+                timeout=self.job.timeout,
+            )
+            return json.loads(answer.stdout.strip().rpartition(b"\n")[2])
+        return {"files_left_out": len(written)}
 
     def _spawn(self) -> None:
         ends = []

@@ -22,6 +22,9 @@ class Instrument:
     def step(self, values: dict[str, Any]) -> None:
         """A `steps` generator has yielded these values."""
 
+    def event(self, stream: str) -> None:
+        """The instrument `computation` has seen one more event."""
+
     def stop(self) -> Mapping[str, object]:
         """The clock has stopped. Returns fields for the sample, as JSON values."""
         return {}

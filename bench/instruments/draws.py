@@ -9,6 +9,7 @@ from typing import Any
 
 from ..clock import Clock
 from ..generators import state_of
+from ..hooks import before_call
 from . import Instrument
 
 MOST_MARKS = 500
@@ -27,20 +28,16 @@ class Trail(Instrument):
         self.yielded_on: dict[str, int] = {}
 
     def attach(self, torch: Any) -> None:
-        write, manual_seed = sys.stdout.write, torch.manual_seed
+        write = sys.stdout.write
 
         def marking_write(text: str) -> int:
             if "\n" in text:
                 self._end_lines(text.count("\n"))
             return write(text)
 
-        @functools.wraps(manual_seed)
-        def marking_seed(seed: int) -> Any:
-            self._mark()  # seeding again would hide what was drawn so far
-            return manual_seed(seed)
-
         sys.stdout.write = marking_write  # type: ignore[method-assign]
-        torch.manual_seed = marking_seed
+        # Seeding again would hide what was drawn so far.
+        before_call(torch, "manual_seed", lambda *_, **__: self._mark())
 
     def step(self, values: dict[str, Any]) -> None:
         self.yielded_on.update(dict.fromkeys(values, self.lines))

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, Callable
 
 from ..clock import Clock
+from ..frames import is_users, users_line
 from . import Instrument
 
 MOST_WARNINGS = 200
@@ -18,11 +19,7 @@ HIDDEN_BY_DEFAULT = (DeprecationWarning, PendingDeprecationWarning)
 
 def collect(clock: Clock, options: None) -> Instrument:
     """Sends each warning at once, through the pipe that forked workers share."""
-    project = os.getcwd()
     seen: set[tuple[str, str]] = set()
-
-    def is_users(frame: FrameType) -> bool:
-        return frame.f_code.co_filename.startswith(project + os.sep)
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         frame: FrameType | None = sys._getframe(1)
@@ -36,7 +33,7 @@ def collect(clock: Clock, options: None) -> Instrument:
         if (hidden and importing) or key in seen or len(seen) >= MOST_WARNINGS:
             return
         seen.add(key)
-        where = frame and f"{os.path.relpath(frame.f_code.co_filename, project)}:{frame.f_lineno}"
+        where = frame and users_line()
         notice = {"category": key[0], "message": key[1], "where": where, "hidden": hidden}
         os.write(clock.events, json.dumps(notice).encode() + b"\n")
 

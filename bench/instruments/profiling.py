@@ -68,7 +68,7 @@ class Profiler(Instrument):
         trace = gzip.compress(json.dumps({"traceEvents": self.trace}).encode(), 3)
         return {
             "profile": {"seconds": self.seconds, "operators": operators},
-            "trace": base64.b64encode(trace).decode(),
+            "attachment": base64.b64encode(trace).decode(),
         }
 
     def _on_timer(self, _: int, frame: FrameType | None) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.machinery
 import os
 import sys
@@ -11,7 +10,7 @@ import threading
 import types
 
 from ..clock import Clock
-from ..hooks import after_import
+from ..hooks import after_import, after_optimizer_steps
 
 
 def load(name: str, path: str) -> tuple[types.ModuleType, types.CodeType]:
@@ -33,8 +32,7 @@ def _count_optimizer_steps(clock: Clock) -> None:
         if clock.record["steps"] == clock.job.max_steps and os.getpid() == clock.pid:
             clock.cut()
 
-    with contextlib.suppress(ImportError, AttributeError):  # the hook came with torch 2.0
-        importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(count)
+    after_optimizer_steps(count)
 
 
 def run(clock: Clock) -> None:

@@ -16,8 +16,8 @@ class Tensor:
     def sum(self):
         return self.total
 
-    def tolist(self):
-        return list(self.total.to_bytes(8, "big", signed=True))
+    def tobytes(self):
+        return self.total.to_bytes(8, "big", signed=True)
 
 
 def ones(rows, columns=1, device="cpu"):

@@ -1,0 +1,134 @@
+"""Small stand-ins for tensors and arrays, from which their distance can be read.
+
+A sum or a norm would miss a shuffle or a flipped sign. Random projections do not. The weights come
+from Python's generator, so they are the same in every environment and torch's is left alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import random
+import sys
+import zlib
+from typing import Any, Iterable, Iterator
+
+from .protocol import Digest
+
+MARKS = 12
+WIDTH = 1024
+ROWS = 1021
+MOST_NESTING = 4
+MOST_ITEMS = 256
+
+
+def bytes_of(values: Any) -> bytes:
+    """Of a contiguous tensor on the CPU, or of an array."""
+    if not hasattr(values, "data_ptr"):
+        return bytes(values.tobytes())
+    size = values.numel() * values.element_size()
+    return ctypes.string_at(values.data_ptr(), size) if values.data_ptr() else b""
+
+
+def tensors_in(value: Any, depth: int = MOST_NESTING) -> Iterator[Any]:
+    """Finds them in lists, dicts, dataclasses and distributions."""
+    torch = sys.modules["torch"]
+    if isinstance(value, torch.Tensor):
+        yield value
+        return
+    if hasattr(type(value), "__dataclass_fields__") or hasattr(type(value), "arg_constraints"):
+        value = value if isinstance(value, dict) else getattr(value, "__dict__", ())
+    items = list(value.values()) if isinstance(value, dict) else value
+    if depth and isinstance(items, (list, tuple)):
+        for item in items[:MOST_ITEMS]:
+            yield from tensors_in(item, depth - 1)
+
+
+def plain(tensor: Any) -> Any:
+    """Returns its values as an ordinary real tensor on the CPU. Raises for one that has none."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"a {type(tensor).__name__} cannot be read")
+    tensor = tensor.detach().as_subclass(torch.Tensor)
+    if tensor.is_nested:
+        tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    elif tensor.layout != torch.strided:
+        tensor = tensor.to_sparse().coalesce().values()
+    tensor = tensor.cpu().resolve_conj().resolve_neg()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+@functools.lru_cache(maxsize=None)
+def _weights(library: Any) -> tuple[Any, Any]:
+    """For the rows that values are folded into, and for the projections of their sum."""
+    draws, on_cpu = random.Random(0), {"device": "cpu"} if library.__name__ == "torch" else {}
+    rows = [draws.choice((-1, 1)) * draws.uniform(0.7, 1.3) for _ in range(2 * ROWS)]
+    columns = [[draws.gauss(0, MARKS**-0.5) for _ in range(MARKS)] for _ in range(WIDTH)]
+    first, second = (library.asarray(w, dtype=library.float64, **on_cpu) for w in (rows, columns))
+    return first, second
+
+
+class Digester:
+    """Takes tensors or NumPy arrays, at one time or at several, and gives one digest."""
+
+    def __init__(self) -> None:
+        self.layouts: list[str] = []
+        self.checksum = self.not_finite = self.count = self.row = 0
+        self.epsilon = self.squares = 0.0
+        self.few: list[float] = []
+        self.folded: Any = None
+        self.library: Any = None
+
+    def add(self, many: Iterable[Any]) -> Digester:
+        for values in many:
+            dtype = str(values.dtype).replace("torch.", "")
+            is_tensor = hasattr(values, "data_ptr")
+            self.library = sys.modules["torch" if is_tensor else "numpy"]
+            if is_tensor:
+                values = plain(values)
+            self.layouts.append(f"{dtype}{list(values.shape)}")
+            if "float" in dtype or "complex" in dtype:
+                self.epsilon = max(self.epsilon, float(self.library.finfo(values.dtype).eps))
+            flat = values.reshape(-1).contiguous() if is_tensor else values.reshape(-1)
+            if not is_tensor and "complex" in dtype:
+                flat = flat.view(flat.real.dtype)
+            for start in range(0, len(flat), ROWS * WIDTH):
+                piece = flat[start : start + ROWS * WIDTH]
+                self.checksum = zlib.crc32(bytes_of(piece), self.checksum)
+                self._fold(piece.double() if is_tensor else piece.astype("float64"))
+        return self
+
+    def digest(self) -> Digest:
+        layout = " ".join(self.layouts)
+        if len(self.layouts) > 3:
+            dtypes = " ".join(sorted({one.partition("[")[0] for one in self.layouts}))
+            layout = f"{len(self.layouts)} of {dtypes} #{zlib.crc32(layout.encode()):x}"
+        marks = self.few
+        if self.count > MARKS:
+            marks = (self.folded @ _weights(self.library)[1]).tolist()
+        norm = math.sqrt(self.squares)
+        return Digest(layout, self.checksum, self.epsilon, self.not_finite, norm, marks)
+
+    def _fold(self, values: Any) -> None:
+        squares = float(values @ values)
+        if not squares < 1e200:
+            finite = abs(values) < 1e90
+            self.not_finite += len(values) - int(finite.sum())
+            values = self.library.where(finite, values, self.library.zeros_like(values))
+            squares = float(values @ values)
+        self.squares += squares
+        self.count += len(values)
+        self.few += values.tolist() if self.count <= MARKS else []
+        rows, columns = _weights(self.library)
+        if self.folded is None:
+            self.folded = columns[:, 0] * 0
+        whole, rest = divmod(len(values), WIDTH)
+        weights = rows[self.row % ROWS :]
+        if whole:
+            self.folded = self.folded + weights[:whole] @ values[: whole * WIDTH].reshape(whole, -1)
+        if rest:
+            self.folded[:rest] += weights[whole] * values[whole * WIDTH :]
+        self.row += whole + 1

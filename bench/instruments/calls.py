@@ -1,0 +1,155 @@
+"""Records operator calls with their inputs, or replays the job's at the same point of the program.
+
+It keeps the first calls from each place, and again from the event `since`. The program ends after
+the event `until`, if there is one. With `all_gradients`, every input is differentiated.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import sys
+from collections import Counter
+from typing import Any, Callable
+
+from ..clock import Clock
+from ..digests import plain, tensors_in
+from ..frames import users_line
+from . import Instrument
+
+MOST_CALL_BYTES = 16 << 20
+MOST_BYTES = 48 << 20  # in each of the two stretches
+MOST_CALLS_FROM_A_PLACE = 8
+_NO_ARITHMETIC = re.compile(
+    r"empty|\.__(get|set|getitem|setitem|repr|format|len|bool|int|float|index|iter|array|deepcopy"
+    r"|reduce_ex|setstate|hash|contains)__$|backward|autograd|profiler|_hook|distributed|storage"
+    r"|\.(size|dim|numel|stride|item|tolist|numpy|view|view_as|reshape|flatten|transpose|permute|t"
+    r"|(un)?squeeze|contiguous|expand|expand_as|detach_?|clone|copy_|to|cpu|cuda|split|chunk|unbind"
+    r"|is_\w+|data_ptr|requires_grad_|retain_grad|set_|resize_|share_memory_|pin_memory|new|tensor"
+    r"|zeros|zeros_like|ones|ones_like|zero_|fill_|type|element_size|_\w*(enabled|_type))$"
+)
+
+
+class Recorder(Instrument):
+    def __init__(self, clock: Clock, options: dict[str, Any]) -> None:
+        super().__init__(clock, options)
+        self.options = options
+        self.calls: list[dict[str, Any]] = []
+        self.seen: set[object] = set()
+        self.by_place: Counter[object] = Counter()
+        self.copies: dict[object, Any] = {}
+        self.bytes = self.left_out = 0
+        self.names: dict[Any, str | None] = {}
+        self.is_inside = False
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # compiled code makes no calls
+
+    def attach(self, torch: Any) -> None:
+        self.torch = torch
+        if self.clock.job.calls or not hasattr(torch, "overrides"):
+            return
+
+        def handle(_: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return self._call(self._name(function), function, *args, **(kwargs or {}))
+
+        type("Recording", (torch.overrides.TorchFunctionMode,), {"__torch_function__": handle})().__enter__()
+        # An initialiser is several calls, which a release may replace with others.
+        for name, function in list(vars(torch.nn.init).items()):
+            if re.fullmatch(r"[a-z]\w+_", name) and callable(function):
+                whole = functools.partial(self._call, f"torch.nn.init.{name}", function)
+                setattr(torch.nn.init, name, functools.wraps(function)(whole))
+
+    def event(self, stream: str) -> None:
+        if self.clock.events_seen == self.options["since"]:
+            self.seen, self.by_place, self.bytes = set(), Counter(), 0
+        if self.clock.events_seen == self.options["until"]:
+            self.clock.cut()
+
+    def stop(self) -> dict[str, object]:
+        if not hasattr(self.clock.torch, "overrides"):
+            return {}
+        replaying = importlib.import_module("..replaying", __package__)
+        with self.torch.inference_mode(False), self.torch.autocast("cpu", enabled=False):
+            if self.clock.job.calls:
+                return {"replay": replaying.replay(self.clock.job.calls)["replay"]}
+            calls = replaying.packed(replaying.calibrate(self.calls))
+        return {"attachment": calls, "calls_left_out": self.left_out}
+
+    def _name(self, function: Any) -> str | None:
+        if function not in self.names:
+            name = self.torch.overrides.resolve_name(function)
+            if name and not name.startswith("torch."):
+                name = f"torch.ops.{name}"
+            self.names[function] = None if not name or _NO_ARITHMETIC.search(name) else name
+        return self.names[function]
+
+    def _call(self, name: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not name or self.is_inside or self.clock.is_ours or os.getpid() != self.clock.pid:
+            return function(*args, **kwargs)
+        self.is_inside = True
+        try:
+            try:
+                self._record(name, args, {k: v for k, v in kwargs.items() if k != "generator"})
+            except Exception:  # an input that cannot be stored
+                self.left_out += 1
+            return function(*args, **kwargs)
+        finally:
+            self.is_inside = False
+
+    def _record(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        caller, where = sys._getframe(3), users_line()
+        tensors = list(tensors_in([args, kwargs]))
+        place = (name, where, caller.f_code, caller.f_lineno)
+        switches = [value for value in (*args, *kwargs.values()) if type(value) in (bool, str)]
+        key = (place, *switches, *((t.shape, t.dtype, t.requires_grad) for t in tensors))
+        if key in self.seen or self.by_place[place] == MOST_CALLS_FROM_A_PLACE:
+            return
+        self.seen.add(key)
+        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        if size > MOST_CALL_BYTES or self.bytes + size > MOST_BYTES:
+            raise MemoryError
+        self.by_place[place] += 1
+        torch, mapped = self.torch, importlib.import_module("..repro", __package__).mapped
+        on_gpu = any(t.is_cuda for t in tensors) or "cuda" in str(kwargs.get("device"))
+        device = "cuda" if on_gpu else "cpu"
+        differentiates = torch.is_grad_enabled()
+        with torch.inference_mode(False):
+            inputs = mapped((args, kwargs), lambda value: self._kept(value, differentiates))
+        call = {"name": name, "inputs": inputs, "device": device, "autocast": self._autocast(device)}
+        facts = {"where": where, "at": self.clock.events_seen, "torch": str(torch.__version__)}
+        self.calls.append({**call, **facts})
+
+    def _autocast(self, device: str) -> Any:
+        torch = self.torch
+        if device == "cuda":
+            return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+
+    def _kept(self, value: Any, differentiates: bool) -> Any:
+        """A copy that torch.load can read without running code."""
+        torch = self.torch
+        if isinstance(value, torch.device):
+            return value.type
+        if not isinstance(value, torch.Tensor):
+            if value is None or type(value) in (bool, int, float, str, torch.dtype):
+                return value
+            return value.item() if type(value).__module__ == "numpy" else self._refuse(value)
+        if value.is_nested or value.is_quantized or value.layout != torch.strided:
+            self._refuse(value)
+        wanted = self.options.get("all_gradients") and value.is_floating_point()
+        needs_gradient = bool(differentiates and (value.requires_grad or wanted))
+        key = (id(value), needs_gradient)
+        copy = self.copies.get(key)
+        values = value.detach().cpu() if value.is_complex() else plain(value)
+        if copy is None or copy.dtype != values.dtype or not torch.equal(copy, values):
+            copy = values.clone().requires_grad_(needs_gradient)
+            self.copies[key] = copy
+            self.bytes += copy.numel() * copy.element_size()
+        return copy
+
+    def _refuse(self, value: Any) -> None:
+        raise TypeError(f"a {type(value).__name__} cannot be stored")
+
+
+INSTRUMENT = Recorder

@@ -1,0 +1,270 @@
+"""Digests what the workload computes: losses, gradients, parameters, and its models' calls.
+
+It has to leave every bit as it is. So it uses only global hooks, which keep torch's fast paths on,
+and does nothing inside code that is being compiled or traced.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import os
+import sys
+import threading
+from types import FrameType
+from typing import Any, Callable, Iterable, Iterator
+
+from ..clock import Clock
+from ..digests import Digester, tensors_in
+from ..frames import users_line
+from ..generators import state_of
+from ..hooks import after_optimizer_steps, before_call
+from ..protocol import Event
+from ..settings import SettingsLog
+from . import Instrument
+
+# A stream keeps each of its first events, and then ever fewer.
+DENSE_EVENTS = 128
+DENSE_STEPS_OF_LARGE_MODELS = 16
+LARGE_MODEL = 2_000_000
+THINNING = 1.05
+MOST_STREAMS = 64
+MOST_EVENTS = 8000
+MOST_ECHOES = 5000
+MOST_YIELDS = 5000
+
+
+class Stream:
+    """The values that one place in the program gives, time after time."""
+
+    def __init__(self, what: str, owner: str, where: str | None, dense: int) -> None:
+        self.facts = {"what": what, "owner": owner, "where": where}
+        self.dense = dense
+        self.count = 0
+        self.next_kept = 1
+        self.pending: Digester | None = None
+
+
+def _leaves(roots: Iterable[Any]) -> Iterator[Any]:
+    """The tensors that a backward pass from `roots` gives gradients to."""
+    nodes, seen = [root.grad_fn for root in roots], set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            yield from [node.variable] if hasattr(node, "variable") else []
+            nodes += [parent for parent, _ in node.next_functions]
+
+
+def _outermost_call() -> FrameType | None:
+    """The frame of the module call that runs this hook, unless it lies within another."""
+    frame: FrameType | None = sys._getframe(1)
+    found = None
+    while frame:
+        if frame.f_code.co_name == "_call_impl":
+            if found:
+                return None
+            found = frame
+        frame = frame.f_back
+    return found
+
+
+class Observer(Instrument):
+    def __init__(self, clock: Clock, options: None) -> None:
+        super().__init__(clock, options)
+        self.streams: dict[str, Stream] = {}
+        self.places: dict[tuple[object, ...], str] = {}
+        self.events: list[Event] = []
+        self.settings = SettingsLog()
+        self.counts = {"steps": 0, "backward passes": 0, "module calls": 0}
+        self.echoes: set[str] = set()
+        self.yielded: list[str] = []
+        self.unseen: set[str] = set()
+        self.thread = threading.get_ident()
+        self.has_optimizer = self.in_backward = self.compiles = False
+
+    def attach(self, torch: Any) -> None:
+        if not hasattr(torch, "autograd"):
+            return
+        self.torch = torch
+        compiler = getattr(torch, "compiler", None)
+        self.is_compiling = getattr(compiler, "is_compiling", None) or getattr(
+            torch._utils, "is_compiling", bool
+        )
+        torch.nn.modules.module.register_module_forward_hook(self._guarded(self._called))
+        after_optimizer_steps(self._guarded(self._stepped))
+        before_call(torch.optim.Optimizer, "__init__", self._made_optimizer)
+        if hasattr(torch, "compile"):
+            before_call(torch, "compile", self._will_compile)
+        self._watch_backward(torch.autograd)
+        for owner in (torch.nn.Module, torch.optim.Optimizer):
+            self._note_descriptions(owner)
+
+    def step(self, values: dict[str, Any]) -> None:
+        if len(self.yielded) < MOST_YIELDS:
+            numbers = {name: value for name, value in values.items() if not callable(value)}
+            self._guarded(self._yielded)(numbers) if hasattr(self, "torch") else self._yielded(numbers)
+
+    def stop(self) -> dict[str, object]:
+        for key, stream in self.streams.items():
+            self._keep(key, stream)
+        streams = {key: {**s.facts, "count": s.count} for key, s in self.streams.items()}
+        computation = {
+            "streams": streams,
+            "events": self.events,
+            "work": self.counts,
+            "settings": self.settings.values,
+            "echoes": sorted(self.echoes),
+            "yielded": "\n".join(self.yielded),
+            "unseen": sorted(self.unseen),
+        }
+        return {"computation": computation}
+
+    def _guarded(self, look: Callable[..., None]) -> Callable[..., None]:
+        def guarded(*args: Any) -> None:
+            if self.is_compiling():
+                return
+            run = self._safely
+            if self.compiles:  # or dynamo would compile what it calls
+                run = importlib.import_module("torch._dynamo").disable(run)
+            run(look, args)
+
+        return guarded
+
+    def _safely(self, look: Callable[..., None], args: tuple[Any, ...]) -> None:
+        torch = self.torch
+        if self.clock.is_ours or self.in_backward or os.getpid() != self.clock.pid:
+            return
+        if threading.get_ident() != self.thread:
+            self.unseen.add("what other threads compute")
+        elif torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            self.unseen.add("what runs inside CUDA graphs")
+        elif not torch.jit.is_tracing():
+            look(*args)
+
+    def _will_compile(self, *_: object, **__: object) -> None:
+        self.compiles = True
+        self.unseen.add("the module calls inside compiled code")
+
+    def _made_optimizer(self, *_: object, **__: object) -> None:
+        self.has_optimizer = True
+
+    def _note_descriptions(self, owner: Any) -> None:
+        """What `print(model)` shows is torch's wording, which changes between releases."""
+        describe = owner.__repr__
+
+        def noting(thing: Any) -> str:
+            text: str = describe(thing)
+            if len(self.echoes) < MOST_ECHOES:
+                self.echoes.update(map(str.strip, text.splitlines()))
+            return text
+
+        owner.__repr__ = noting
+
+    def _watch_backward(self, autograd: Any) -> None:
+        backward, grad = autograd.backward, autograd.grad
+        before, after = self._guarded(self._loss), self._guarded(self._gradients)
+
+        @functools.wraps(backward)
+        def watched_backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            before(tensors)
+            earlier, self.in_backward = self.in_backward, True  # checkpointing calls modules again
+            try:
+                backward(tensors, *args, **kwargs)
+            finally:
+                self.in_backward = earlier
+            if not self.has_optimizer:  # otherwise its step shows them
+                after(leaf.grad for leaf in _leaves(tensors_in(tensors)))
+
+        @functools.wraps(grad)
+        def watched_grad(*args: Any, **kwargs: Any) -> Any:
+            after(gradients := grad(*args, **kwargs))
+            return gradients
+
+        autograd.backward, autograd.grad = watched_backward, watched_grad
+
+    def _yielded(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            try:
+                self.yielded.append(f"{name}: {float(value)!r}")
+            except (TypeError, ValueError, RuntimeError):
+                self.unseen.add(f"the yielded {name}, which is not always one number")
+
+    def _loss(self, tensors: Any) -> None:
+        self.counts["backward passes"] += 1
+        self._add("loss", "", (), tensors_in(tensors))
+
+    def _gradients(self, gradients: Iterable[Any]) -> None:
+        self._add("gradients", "", (), gradients)
+
+    def _stepped(self, optimizer: Any, *_: object) -> None:
+        self.counts["steps"] += 1
+        groups, name = optimizer.param_groups, type(optimizer).__name__
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        is_large = sum(parameter.numel() for parameter in parameters) > LARGE_MODEL
+        dense = DENSE_STEPS_OF_LARGE_MODELS if is_large else DENSE_EVENTS
+        self.settings.of_optimizer(optimizer, self.counts["steps"], self.clock.events_seen)
+        # Parameters carry their history, so the steps in between need no digest.
+        self._add("gradients", name, (), (p.grad for p in parameters), dense, merges=False)
+        self._add("parameters", name, (), parameters, dense, merges=False)
+
+    def _called(self, module: Any, args: Any, output: Any) -> None:
+        if not (frame := _outermost_call()):
+            return
+        self.counts["module calls"] += 1
+        name, mode = type(getattr(module, "_orig_mod", module)).__name__, (module.training,)
+        if self.settings.is_new(module):
+            self.settings.of_module(module, self.counts["steps"], self.clock.events_seen)
+            self._add("weights", name, (), module.parameters(), merges=False)
+        # A transform or a loss may be called for each item, and its results reach a model anyway.
+        merges = next(module.parameters(), None) is not None
+        inputs = tensors_in([args, frame.f_locals.get("kwargs")])
+        self._add("inputs", name, mode, inputs, merges=merges)
+        self._add("outputs", name, mode, tensors_in(output), merges=merges)
+
+    def _add(
+        self,
+        what: str,
+        owner: str,
+        mode: tuple[object, ...],
+        tensors: Iterable[Any],
+        dense: int = DENSE_EVENTS,
+        merges: bool = True,
+    ) -> None:
+        self.clock.events_seen += 1
+        where = users_line()
+        if not (key := self.places.get((what, owner, mode, where))):
+            if len(self.streams) == MOST_STREAMS:
+                self.unseen.add(f"tensors from more than {MOST_STREAMS} places")
+                return
+            # Not by its line, so that it is the same stream in an edited script.
+            alike = sum(place[:2] == (what, owner) for place in self.places)
+            key = self.places[what, owner, mode, where] = f"{what} {owner} {alike + 1}"
+            self.streams[key] = Stream(what, owner, where, dense)
+        stream = self.streams[key]
+        stream.count += 1
+        if merges or stream.count == stream.next_kept:
+            stream.pending = stream.pending or Digester()
+            try:
+                with self.clock.aside():
+                    stream.pending.add(tensor for tensor in tensors if tensor is not None)
+            except Exception:  # a tensor subclass, or one inside vmap
+                self.unseen.add(f"the {what} {f'of {owner} ' * bool(owner)}at {where}")
+        if stream.count == stream.next_kept:
+            is_dense = stream.count < stream.dense
+            stream.next_kept = stream.count + 1 if is_dense else math.ceil(stream.count * THINNING)
+            self._keep(key, stream)
+        for instrument in self.clock.instruments:
+            instrument.event(what)
+
+    def _keep(self, key: str, stream: Stream) -> None:
+        pending, stream.pending = stream.pending, None
+        if len(self.events) == MOST_EVENTS:
+            self.unseen.add(f"tensors after the first {MOST_EVENTS} that were kept")
+        elif pending and pending.count:
+            with self.clock.aside():
+                state, digest = state_of(self.torch) or 0, pending.digest()
+            self.events.append(Event(key, stream.count, self.clock.events_seen, state, digest))
+
+
+INSTRUMENT = Observer

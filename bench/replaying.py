@@ -1,0 +1,122 @@
+"""Judging recorded operator calls: their own rounding where they were made, their change elsewhere."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import io
+import math
+import re
+import warnings
+from typing import Any
+
+import torch
+
+from . import repro
+
+MOST_RESULT_BYTES = 32 << 20
+MOST_CHANGES = 40
+# A default that follows the dtype makes float64 another function, so its error counts only so far.
+MOST_ERROR_IN_EPSILONS = 8
+MOST_ERROR_OF_A_LONG_SUM = 1e-4
+# Signs of vectors, pivots, and the order of equal values are the library's to choose.
+_NOT_UNIQUE = re.compile(r"svd$|eigh?$|qr$|\.lu|ldl|lowrank|lobpcg|orthogonal_|arg(sort|max|min)")
+
+Call = Any
+
+
+def packed(value: object) -> str:
+    torch.save(value, buffer := io.BytesIO())
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _in_float64(call: Call) -> dict[str, Any]:
+    with contextlib.suppress(Exception):
+        return repro.evaluate(call, lambda t: t.to(torch.promote_types(t.dtype, torch.float64)))
+    return {}
+
+
+def _error(results: dict[str, Any], exact: dict[str, Any], name: str) -> float | None:
+    if name not in exact or name not in results or exact[name].dtype == results[name].dtype:
+        return None
+    error = repro.distance(results[name], exact[name])
+    return error if math.isfinite(error) else None
+
+
+def _nudged(tensor: Any) -> Any:
+    """Whole numbers stay, since they often lie on a kink, where the change would be hidden."""
+    signs = (torch.arange(tensor.numel()) * 7919 % 13 % 2 * 2 - 1).reshape(tensor.shape)
+    moved = tensor + tensor * signs * torch.finfo(tensor.dtype).eps
+    return moved if tensor.is_complex() else torch.where(tensor == tensor.round(), tensor, moved)
+
+
+def _calibrated(call: Call) -> Call:
+    """Adds the call's results, and how far rounding can move each."""
+    results = repro.evaluate(call)
+    if sum(t.numel() * t.element_size() for t in results.values()) > MOST_RESULT_BYTES:
+        raise MemoryError
+    is_random = "next draw" in results
+    exact, nudged = ({}, {}) if is_random else (_in_float64(call), repro.evaluate(call, _nudged))
+    has_values = any(result.is_floating_point() for result in results.values())
+    rounding, errors = {}, {}
+    for name, result in results.items():
+        is_real = result.is_floating_point() or result.is_complex()
+        epsilon = torch.finfo(result.dtype).eps if is_real else 0
+        if call["autocast"] and is_real:
+            epsilon = max(epsilon, torch.finfo(call["autocast"]).eps)
+        errors[name] = _error(results, exact, name)
+        most = max(MOST_ERROR_IN_EPSILONS * epsilon, MOST_ERROR_OF_A_LONG_SUM)
+        if is_random:
+            rounding[name] = most if is_real else 0
+        elif is_real or not has_values:  # indices beside values may break a tie either way
+            # In float64 there is no finer result to show what a long sum loses.
+            error = min(errors[name] or 0, most) if epsilon > 1e-10 else 1024 * epsilon
+            rounding[name] = max(epsilon, error, repro.distance(nudged.get(name), result))
+    return {**call, "results": results, "rounding": rounding, "errors": errors}
+
+
+def calibrate(calls: list[Call]) -> list[Call]:
+    """Leaves out the calls that cannot be run again."""
+    warnings.simplefilter("ignore")
+    kept = []
+    for call in (call for call in calls if not _NOT_UNIQUE.search(call["name"])):
+        with contextlib.suppress(Exception):
+            kept.append(_calibrated(call))
+    return kept
+
+
+def _change(call: Call, found: dict[str, Any], beyond: dict[str, float]) -> dict[str, Any]:
+    is_random = "next draw" in call["results"] or "next draw" in found
+    name = next(iter(beyond))
+    before, now = call["results"][name], found.get(name)
+    inputs = repro.tensors_of(call["inputs"])[:3]
+    return {
+        "operator": call["name"],
+        "where": call["where"],
+        "at": call["at"],
+        "inputs": ", ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in inputs),
+        "part": "draws" if is_random else name.split()[0],
+        "gap": beyond[name],
+        "rounding": call["rounding"][name],
+        "dtypes": [str(t.dtype)[6:] for t in (before, now) if t is not None],
+        "error_before": call["errors"][name],
+        "error_after": None if is_random else _error(found, _in_float64(call), name),
+    }
+
+
+def replay(file: str) -> dict[str, object]:
+    """Runs each recorded call here. The reproducer is the first whose arithmetic changed."""
+    warnings.simplefilter("ignore")
+    changes, count = {}, 0
+    for call in torch.load(file, weights_only=True):
+        with contextlib.suppress(Exception):  # the program works here, so it makes no such call
+            found = repro.evaluate(call)
+            count += 1
+            if beyond := repro.differences(call, found):
+                change = _change(call, found, beyond)
+                changes.setdefault((call["name"], change["part"]), (change, call))
+    ordered = sorted(changes.values(), key=lambda pair: pair[0]["part"] == "draws")[:MOST_CHANGES]
+    return {
+        "replay": {"calls": count, "changes": [change for change, _ in ordered]},
+        "attachment": packed(ordered[0][1]) if ordered else "",
+    }

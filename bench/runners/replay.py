@@ -1,0 +1,10 @@
+"""Runs the baseline's recorded operator calls, without the program."""
+
+from ..clock import Clock
+from ..replaying import replay
+
+
+def run(clock: Clock) -> None:
+    clock.start()
+    clock.stop()
+    clock.record.update(replay(clock.job.calls or ""))
