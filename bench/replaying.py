@@ -1,4 +1,4 @@
-"""Judging recorded operator calls: their own rounding where they were made, their change elsewhere."""
+"""Judging recorded operator calls: their rounding where they ran, and their change elsewhere."""
 
 from __future__ import annotations
 
@@ -107,7 +107,8 @@ def _change(call: Call, found: dict[str, Any], beyond: dict[str, float]) -> dict
 def replay(file: str) -> dict[str, object]:
     """Runs each recorded call here. The reproducer is the first whose arithmetic changed."""
     warnings.simplefilter("ignore")
-    changes, count = {}, 0
+    changes: dict[tuple[str, str], tuple[dict[str, Any], Call]] = {}
+    count = 0
     for call in torch.load(file, weights_only=True):
         with contextlib.suppress(Exception):  # the program works here, so it makes no such call
             found = repro.evaluate(call)

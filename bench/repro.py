@@ -43,7 +43,9 @@ def evaluate(call: dict[str, Any], prepare: Callable[[Any], Any] | None = None) 
         if not torch.is_tensor(item):
             return item
         copy = item.detach().clone()
-        copy = prepare(copy) if prepare and (item.is_floating_point() or item.is_complex()) else copy
+        copy = (
+            prepare(copy) if prepare and (item.is_floating_point() or item.is_complex()) else copy
+        )
         copy = copy.to(call["device"]) if item.dim() else copy
         return copy.requires_grad_(item.requires_grad)
 

@@ -194,7 +194,9 @@ class Group:
         }
 
     def _describe_files(self) -> Any:
-        written = sorted(name for name, when in self._files().items() if self.files.get(name) != when)
+        written = sorted(
+            name for name, when in self._files().items() if self.files.get(name) != when
+        )
         if not written:
             return {}
         with contextlib.suppress(ValueError, subprocess.TimeoutExpired):

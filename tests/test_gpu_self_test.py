@@ -11,8 +11,8 @@ from support.nvml import with_gpus
 
 from benchmarks import gpu, gpu_runs
 from benchmarks.gpu_paths import FAILED, NOT_PROVOKED, NOT_RUN, PASSED, PATHS, Seen, outcome
+from torchmatrix.analysis.insight_records import Breakdown
 from torchmatrix.analysis.insights import diagnoses
-from torchmatrix.analysis.insights.models import Breakdown
 from torchmatrix.analysis.summary import Result
 from torchmatrix.config.load import load
 from torchmatrix.facts.host import Gpu, Host

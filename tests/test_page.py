@@ -15,7 +15,7 @@ from support import need
 from support.index import FileServer
 from support.summaries import MARKUP, stored, with_everything
 
-from torchmatrix.analysis.insights.models import (
+from torchmatrix.analysis.insight_records import (
     Breakdown,
     Insights,
     PublishedRatio,

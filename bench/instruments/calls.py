@@ -53,7 +53,9 @@ class Recorder(Instrument):
         def handle(_: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             return self._call(self._name(function), function, *args, **(kwargs or {}))
 
-        type("Recording", (torch.overrides.TorchFunctionMode,), {"__torch_function__": handle})().__enter__()
+        type(
+            "Recording", (torch.overrides.TorchFunctionMode,), {"__torch_function__": handle}
+        )().__enter__()
         # An initialiser is several calls, which a release may replace with others.
         for name, function in list(vars(torch.nn.init).items()):
             if re.fullmatch(r"[a-z]\w+_", name) and callable(function):
@@ -84,7 +86,9 @@ class Recorder(Instrument):
             self.names[function] = None if not name or _NO_ARITHMETIC.search(name) else name
         return self.names[function]
 
-    def _call(self, name: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _call(
+        self, name: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         if not name or self.is_inside or self.clock.is_ours or os.getpid() != self.clock.pid:
             return function(*args, **kwargs)
         self.is_inside = True
@@ -116,7 +120,12 @@ class Recorder(Instrument):
         differentiates = torch.is_grad_enabled()
         with torch.inference_mode(False):
             inputs = mapped((args, kwargs), lambda value: self._kept(value, differentiates))
-        call = {"name": name, "inputs": inputs, "device": device, "autocast": self._autocast(device)}
+        call = {
+            "name": name,
+            "inputs": inputs,
+            "device": device,
+            "autocast": self._autocast(device),
+        }
         facts = {"where": where, "at": self.clock.events_seen, "torch": str(torch.__version__)}
         self.calls.append({**call, **facts})
 

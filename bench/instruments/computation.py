@@ -103,7 +103,9 @@ class Observer(Instrument):
     def step(self, values: dict[str, Any]) -> None:
         if len(self.yielded) < MOST_YIELDS:
             numbers = {name: value for name, value in values.items() if not callable(value)}
-            self._guarded(self._yielded)(numbers) if hasattr(self, "torch") else self._yielded(numbers)
+            self._guarded(self._yielded)(numbers) if hasattr(self, "torch") else self._yielded(
+                numbers
+            )
 
     def stop(self) -> dict[str, object]:
         for key, stream in self.streams.items():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import zlib
 from typing import Any

@@ -118,7 +118,9 @@ class Nudger(Instrument):
         if values.is_floating_point() and values.element_size() > 1 and values.numel():
             factors = self._factors(values, offset + values.numel())[offset:][: values.numel()]
             # A whole number, such as a count, comes out exactly in any order.
-            moved = torch.where(values == values.round(), values, values * factors.view(values.shape))
+            moved = torch.where(
+                values == values.round(), values, values * factors.view(values.shape)
+            )
             with contextlib.suppress(RuntimeError):  # an expanded result cannot be written
                 values.copy_(moved)
                 self.count += 1
@@ -133,7 +135,9 @@ class Nudger(Instrument):
             factors = [1 + change * draws.choice((-1, 1)) for _ in range(PATTERN_LENGTH)]
             self.factors[key] = self.torch.tensor(factors, dtype=like.dtype, device=like.device)
         if len(self.factors[key]) < length:
-            self.factors[key] = self.factors[key][:PATTERN_LENGTH].repeat(length // PATTERN_LENGTH + 1)
+            self.factors[key] = self.factors[key][:PATTERN_LENGTH].repeat(
+                length // PATTERN_LENGTH + 1
+            )
         return self.factors[key]
 
 

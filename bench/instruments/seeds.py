@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections import deque
+from types import FrameType
 from typing import Any
 
 from ..clock import Clock
@@ -17,10 +19,15 @@ from . import Instrument
 LAST_LOSSES = 20
 
 
+def _is_torch(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("torch.")
+
+
 class Reseeder(Instrument):
     def __init__(self, clock: Clock, offset: int) -> None:
         super().__init__(clock, offset)
         self.offset = offset
+        self.fixes_seed = False
         self.losses: deque[Any] = deque(maxlen=LAST_LOSSES)
 
     def attach(self, torch: Any) -> None:
@@ -32,13 +39,16 @@ class Reseeder(Instrument):
             before_call(torch.autograd, "backward", self._note)
 
     def stop(self) -> dict[str, object]:
+        finals = {}
         with contextlib.suppress(Exception):  # none, or some that cannot be read
-            return {"last_loss": sum(float(loss.mean()) for loss in self.losses) / len(self.losses)}
-        return {}
+            total = sum(float(loss.mean()) for loss in self.losses)
+            finals["the last losses"] = total / len(self.losses)
+        return {"finals": finals, "fixes_seed": self.fixes_seed}
 
     def _shifted(self, seed_with: Any) -> Any:
         @functools.wraps(seed_with)
         def shifted(seed: int) -> Any:
+            self.fixes_seed |= seed != self.clock.job.seed and not _is_torch(sys._getframe(1))
             return seed_with((int(seed) + 7919 * self.offset) % 2**63)
 
         return shifted

@@ -2,7 +2,7 @@
 
 import math
 
-from torchmatrix.analysis.insights.models import (
+from torchmatrix.analysis.insight_records import (
     Breakdown,
     Diagnosis,
     Insights,

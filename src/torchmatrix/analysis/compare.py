@@ -1,13 +1,14 @@
 """One row against the baseline, on one workload."""
 
 import math
+import re
 from statistics import fmean, median
 
 from torchmatrix.analysis import probes, stats
 from torchmatrix.analysis.checks import CHECKS, VERBS, notices, speed
 from torchmatrix.analysis.insights import operators
 from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
-from torchmatrix.analysis.summary import Finding, Result, Verdict
+from torchmatrix.analysis.summary import Computed, Finding, Result, Verdict
 from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.requirements import name_of
@@ -64,14 +65,19 @@ def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
         notes=[statement.text for statement in said if isinstance(statement, Remark)],
         not_tested=[gap.text for gap in untested if gap.text],
         undecided=[name for gap in untested for name in gap.numbers],
-        needs_rounds=gate != "fail" and any(gap.needs_rounds for gap in untested),
+        needs_rounds=any(
+            gap.needs_rounds and not (gap.blocks and gate == "fail") for gap in untested
+        ),
+        computed=next((statement for statement in said if isinstance(statement, Computed)), None),
     )
 
 
 def _lost_packages(pair: Pair, reason: str) -> list[str]:
     """Lists the packages that could not be carried over, if a missing module may be one's."""
     probe = probes.probes_of(pair.run).get(pair.row.name)
-    if not probe or "ModuleNotFoundError" not in reason or "No module named 'torch." in reason:
+    missing = re.search(r"ModuleNotFoundError: No module named '([\w.]+)", reason)
+    # A missing part of a package that is there is the upgrade's doing.
+    if not (probe and missing) or name_of(missing[1].partition(".")[0]) in probe.packages:
         return []
     return [name for name in map(name_of, pair.row.keep) if name not in probe.packages]
 

@@ -58,6 +58,9 @@ def of_check(verdict: Verdict, baselines: list[Result], candidates: list[Result]
         failures = "; ".join(f"{row} {listed(what)}" for row, what in list(kinds.items())[:4])
         return f"Against {baseline}, {failures}{'; and more' if len(kinds) > 4 else ''}."
     if verdict == "pass":
+        if any(r.computed and r.computed.outcome == "not-observed" for r in candidates):
+            rows = _rows(candidates)[0]
+            return f"No computed result was observed. In the rest, {rows} can replace {baseline}."
         return f"In what was tested, {_rows(candidates)[0]} can replace {baseline}."
     if any(result.status != "ok" for result in baselines):
         return f"The baseline {baseline} does not work, so there is nothing to compare with."

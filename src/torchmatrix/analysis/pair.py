@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from torchmatrix.analysis.speed import Judge
-from torchmatrix.analysis.summary import Finding
+from torchmatrix.analysis.summary import Computed, Finding
 from torchmatrix.config.matrix import Workload
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Run
@@ -37,7 +38,7 @@ class Untested:
     blocks: bool = False
     """The row cannot pass without it."""
     needs_rounds: bool = False
-    """More rounds may decide it."""
+    """More rounds may decide it. After a failure they are only taken if it does not block."""
     numbers: tuple[str, ...] = ()
     """The names of the numbers that it leaves undecided."""
 
@@ -47,7 +48,19 @@ class Remark:
     text: str
 
 
-Statement = Finding | Untested | Remark
+@dataclass(frozen=True)
+class Wish:
+    """An uncounted run on the first round's seed, which a check needs before it can judge."""
+
+    side: Literal["baseline", "candidate"]
+    purpose: str
+    """Its name among the row's `watches`."""
+    instruments: dict[str, Any]
+    recording: dict[str, Any] | None = None
+    """The instruments of a run of the baseline before it, whose operator calls it replays."""
+
+
+Statement = Finding | Untested | Remark | Computed
 
 
 @dataclass(frozen=True)
@@ -62,3 +75,7 @@ class Check:
     """Reports list the findings of a more severe check first."""
     alone: Callable[[Pair], Iterable[Statement]] = lambda pair: ()
     """Called instead for the baseline, and for a row that works when the baseline does not."""
+    wishes: Callable[[Pair], list[Wish]] = lambda pair: []
+    """Asked again and again before the rounds, until it is empty."""
+    in_rounds: Callable[[Pair, int], dict[str, Any]] = lambda pair, number: {}
+    """The instruments that a round has to carry."""

@@ -92,7 +92,8 @@ def _build_differences(before: Probe, after: Probe) -> list[str]:
     """What could pass for an effect of CUDA."""
     if "cpu" in (before.device, after.device):
         return []
-    old, new = ({_FACTS[k]: str(getattr(p, k)) for k in _OF_THE_BUILD} for p in (before, after))
+    known = [key for key in _OF_THE_BUILD if getattr(before, key) and getattr(after, key)]
+    old, new = ({_FACTS[key]: str(getattr(p, key)) for key in known} for p in (before, after))
     return moved(old, new)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from torchmatrix.analysis import conclusion, gpu_use, probes
 from torchmatrix.analysis.compare import compare
+from torchmatrix.analysis.insight_records import Insights
 from torchmatrix.analysis.insights import breakdown, published, sweeps
-from torchmatrix.analysis.insights.models import Insights
 from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.speed import Judge
 from torchmatrix.analysis.summary import Result, Summary, Verdict
@@ -20,7 +20,8 @@ LEAST_AUTO_ROUNDS = 5
 LEAST_AUTO_ROUNDS_WITH_PARTS = 12
 
 
-def _results(stored: Stored) -> list[Result]:
+def pairs_of(stored: Stored) -> list[Pair]:
+    """For each workload, each row beside the baseline. That includes the baseline itself."""
     run, series = stored.run, series_of(stored)
     baselines = [series[workload.name, run.plan.baseline] for workload in run.workloads]
     timings = sum(1 + len(one.pilot.parts if one.pilot else {}) for one in baselines)
@@ -28,7 +29,7 @@ def _results(stored: Stored) -> list[Result]:
         run.settings.margin, max(1, timings * (len(run.plan.runnable) - 1)), run.sequential
     )
     return [
-        compare(Pair(run, workload, baseline, series[workload.name, row.name], row, judge))
+        Pair(run, workload, baseline, series[workload.name, row.name], row, judge)
         for workload, baseline in zip(run.workloads, baselines, strict=True)
         for row in run.plan.rows
     ]
@@ -136,7 +137,7 @@ def _method(stored: Stored) -> str:
 
 def summarise(stored: Stored) -> Summary:
     run = stored.run
-    results = _results(stored)
+    results = list(map(compare, pairs_of(stored)))
     baselines = [result for result in results if result.environment == run.plan.baseline]
     candidates = [result for result in results if result.environment != run.plan.baseline]
     verdict = _verdict(run, candidates)

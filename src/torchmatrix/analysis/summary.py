@@ -2,13 +2,16 @@
 
 from typing import Literal
 
-from torchmatrix.analysis.insights.models import Insights
+from torchmatrix.analysis.insight_records import Insights
 from torchmatrix.basics.errors import Exit
 from torchmatrix.basics.model import Model
 from torchmatrix.records.run import FORMAT
 from torchmatrix.records.samples import Status
 
 Speed = Literal["same", "slower", "faster", "unclear"]
+ResultsOutcome = Literal[
+    "identical", "rounding", "other-draws", "changed", "not-repeatable", "not-observed"
+]
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 
@@ -20,6 +23,19 @@ class Finding(Model):
     key: str = ""
     """Equal for the same finding in another run."""
     details: list[str] = []
+    reproducer: str | None = None
+    """The path of a repro.py in the run's folder."""
+
+
+class Computed(Model):
+    """What came of comparing a row's results with the baseline's."""
+
+    outcome: ResultsOutcome
+    compared: list[str]
+    stream: str = ""
+    """The tensors that `distances` is about."""
+    distances: list[tuple[int, float, float]] = []
+    """A step or call, the row's distance there, and what rounding accounts for."""
 
 
 class Ratio(Model):
@@ -75,6 +91,7 @@ class Result(Ratio):
     more_s: float | None = None
     metrics: dict[str, float] = {}
     parts: dict[str, Ratio] = {}
+    computed: Computed | None = None
     findings: list[Finding] = []
     notes: list[str] = []
     not_tested: list[str] = []

@@ -47,7 +47,9 @@ class MnistResnet(Training):
 
 def _resnet_for(gpu: Gpu) -> dict[str, int]:
     """Cards differ fortyfold in speed, and each should be busy for several seconds."""
-    steps = {80: 160, 86: 100, 89: 120, 90: 400, 100: 600, 103: 600, 120: 160}.get(gpu.sm or 0, 30)
+    if not gpu.sm:  # a Slurm job's card is not known yet
+        return {}
+    steps = {80: 160, 86: 100, 89: 120, 90: 400, 100: 600, 103: 600, 120: 160}.get(gpu.sm, 30)
     is_small = gpu.memory_bytes and gpu.memory_bytes < 5e9
     return {"steps": steps, **({"batch_size": 64} if is_small else {})}
 
@@ -79,6 +81,8 @@ class Builtin:
     quick: dict[str, int]
     """The most that `--quick` leaves of each parameter that sets the length."""
     needs_mnist: bool = False
+    is_operators: bool = False
+    """It is only a list of operator calls, so it is compared by replaying them."""
     sized_for: Callable[[Gpu], dict[str, int]] | None = None
     """Defaults that follow the card."""
 
@@ -91,5 +95,5 @@ BUILTINS = {
     ),
     "two-layer": Builtin("two_layer", TwoLayer, {"steps": 100}),
     "autoencoder": Builtin("autoencoder", Autoencoder, {"steps": 20}),
-    "ops": Builtin("ops", Ops, {"passes": 1}),
+    "ops": Builtin("ops", Ops, {"passes": 1}, is_operators=True),
 }

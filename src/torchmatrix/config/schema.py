@@ -93,7 +93,9 @@ class SettingsSpec(Section):
     """Take the rounds in Slurm jobs."""
 
     def settings(self) -> Settings:
-        return Settings.model_validate(self.model_dump(include=set(Settings.model_fields)))
+        values = self.model_dump(include=set(Settings.model_fields))
+        values["gate"]["sets_rtol"] = "rtol" in self.gate.model_fields_set
+        return Settings.model_validate(values)
 
 
 class MatrixSpec(SettingsSpec):

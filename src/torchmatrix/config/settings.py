@@ -20,6 +20,8 @@ _GPU_OPTIONS = {"gpus", "gpus-per-node", "gpus-per-task"}
 class Gate(Model):
     memory: Tolerance = 0.1
     rtol: Tolerance = 1e-3
+    sets_rtol: bool = False
+    """The matrix gave `rtol`, so it holds for printed numbers in place of the measured rounding."""
     atol: Tolerance = 1e-8
     warnings: str = "report"
 

@@ -4,6 +4,7 @@ import re
 import signal
 from typing import Any
 
+from torchmatrix.analysis.results import lines
 from torchmatrix.basics.text import duration, printable, redact
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.advice import with_advice
@@ -65,10 +66,41 @@ def failure_of(entry: Entry) -> Failure | None:
     return Failure(status="oom" if is_oom else "crashed", message=message, where=where)
 
 
-def sample_of(entry: Entry, workload: Workload) -> Sample:
+def _without_secrets(value: Any, entry: Entry) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item, entry) for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], dict | str):
+        return [_without_secrets(item, entry) for item in value]
+    is_text = isinstance(value, str)
+    return (
+        redact(value.encode(errors="replace").decode(), entry.contender.variables)
+        if is_text
+        else value
+    )
+
+
+def _as_compared(entry: Entry, workload: Workload, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that `check` compares. A round keeps only the last value of each number."""
+    printed = _without_secrets(
+        {"stdout": entry.answer.stdout, "stderr": entry.answer.stderr}, entry
+    )
+    metrics = fields.get("metrics", {})
+    if not workload.traits.prints:
+        printed["metrics"] = "".join(f"\nlast {name}: {value!r}" for name, value in metrics.items())
+    if not entry.job.reads_files:
+        own = metrics if workload.metrics or not workload.traits.prints else lines.finals(printed)
+        return {"finals": {**own, **fields.get("finals", {})}}
+    found = {"printed": printed, "files": _without_secrets(fields.get("files", []), entry)}
+    if computation := fields.get("computation"):
+        texts = {key: _without_secrets(computation[key], entry) for key in ("settings", "echoes")}
+        found["computation"] = {**computation, **texts}
+    return found
+
+
+def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
     answer, failure = entry.answer, failure_of(entry)
     stdout, stderr = (_as_logged(text, entry) for text in (answer.stdout, answer.stderr))
-    fields: dict[str, Any] = {**answer.record, "trace": None}
+    fields: dict[str, Any] = {k: v for k, v in answer.record.items() if k != "attachment"}
     if workload.metrics or workload.traits.prints:
         printed = output.numbers(stdout, workload.metrics)
         # `logging` writes to stderr.
@@ -80,6 +112,8 @@ def sample_of(entry: Entry, workload: Workload) -> Sample:
     if workload.traits.prints and not failure:
         curves = (printed_curve(text, workload.metrics) for text in (stdout, stderr))
         fields["curve"] = max(curves, key=len)
+    if is_gated and not failure:
+        fields.update(_as_compared(entry, workload, fields))
     if "notices" in entry.job.instruments:
         notices = [Notice(**notice) for notice in fields.get("warnings", [])]
         fields["warnings"] = [n.but(message=_as_logged(n.message, entry)) for n in notices]

@@ -1,11 +1,14 @@
 """One workload from its pilots to its last round, going on from whatever is stored already."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from torchmatrix.analysis.checks import CHECKS
+from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.stats import MOST_ROUNDS
-from torchmatrix.analysis.summarise import summarise
+from torchmatrix.analysis.summarise import pairs_of, summarise
 from torchmatrix.analysis.summary import Summary
 from torchmatrix.basics import locking, progress
 from torchmatrix.basics.text import listed
@@ -13,6 +16,7 @@ from torchmatrix.measure import schedule as schedules
 from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.passes import Passes, Taken
 from torchmatrix.measure.sampler import Contender
+from torchmatrix.measure.watches import Watches
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import series_of
 
@@ -39,6 +43,7 @@ class Campaign:
     def run(self, settled: Settled) -> None:
         self.take_pilots()
         self._warn_of_unseen_metrics()
+        self.take_watches()
         self.take_rounds(settled)
         if self.ledger.run.request.command == "explain":
             self.take_profiles()
@@ -93,6 +98,22 @@ class Campaign:
                 update(count, len(waiting))
                 self.ledger.add(self.passes.pilot(contender))
 
+    def _pairs(self) -> list[Pair]:
+        """Those of the candidates that still work."""
+        names = {c.row.name for c in self.working()} - {self.ledger.run.plan.baseline}
+        pairs = pairs_of(self.ledger.results) if self.ledger.run.is_gated else []
+        return [
+            p for p in pairs if p.row.name in names and p.workload.name == self.passes.workload.name
+        ]
+
+    def take_watches(self) -> None:
+        rows = {contender.row.name: contender for contender in self.working()}
+        pilots = [s for s in self._own(self.ledger.results.pilots) if s.environment in rows]
+        at_once = schedules.untimed_at_once(
+            [c.row for c in rows.values()], pilots, self.ledger.run.host
+        )
+        Watches(self.passes, self.ledger, rows, at_once).take_all(self._pairs)
+
     def take_rounds(self, settled: Settled) -> None:
         if not self.working():
             return
@@ -110,7 +131,10 @@ class Campaign:
         schedule = self._schedule(pilots)
         series = series_of(results)
         earlier = {c.row.name: series[name, c.row.name].times for c in working}
-        samples: Iterable[Taken] = self.passes.round(number, working, schedule, pilots, earlier)
+        wanted = [check.in_rounds(pair, number) for pair in self._pairs() for check in CHECKS]
+        carried = dict(sorted((item for one in wanted for item in one.items()), key=str))
+        take = functools.partial(self.passes.round, number, working)
+        samples: Iterable[Taken] = take(schedule, pilots, earlier, carried)
         if schedule.turns:
             samples = list(samples)
             if any(schedules.collided(taken.sample) for taken in samples):
@@ -119,9 +143,7 @@ class Campaign:
                         schedules={**results.run.schedules, name: schedules.COLLISION}
                     )
                 )
-                samples = self.passes.round(
-                    number, working, self._schedule(pilots), pilots, earlier
-                )
+                samples = take(self._schedule(pilots), pilots, earlier, carried)
         for taken in samples:
             self.ledger.add(taken)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from torchmatrix.basics import progress
+from torchmatrix.basics import paths, progress
 from torchmatrix.basics.text import one_line
 from torchmatrix.measure.passes import Taken
 from torchmatrix.records.run import Run
@@ -26,16 +26,19 @@ class Ledger:
         sample, stage = taken.sample, taken.belongs_to
         names = (sample.workload, sample.environment)
         if stage != "samples" or sample.failure or sample.round == 1:
-            step = f"round{sample.round}" if sample.round else stage.removesuffix("s")
-            log = self.folder.write_log(taken.log, *names, step)
+            step = f"round{sample.round}" if sample.round else sample.purpose or stage[:-1]
+            log = self.folder.write_log(taken.log, *names, step.replace(" ", "-"))
             if sample.failure:
-                progress.say(
-                    f"{sample.environment} {sample.status}: {one_line(sample.failure.message, 100)}"
-                )
+                who = f"{sample.environment} ({step})" if sample.purpose else sample.environment
+                progress.say(f"{who} {sample.status}: {one_line(sample.failure.message, 100)}")
                 sample = sample.but(failure=sample.failure.but(log=log))
-        if taken.trace:
-            sample = sample.but(
-                trace=self.folder.write(f"traces/{file_name(*names)}.json.gz", taken.trace)
-            )
+        if taken.attachment and stage == "profiles":
+            trace = self.folder.write(f"traces/{file_name(*names)}.json.gz", taken.attachment)
+            sample = sample.but(trace=trace)
+        elif taken.attachment:
+            place = f"repro/{file_name(*names)}"
+            self.folder.write(f"{place}/inputs.pt", taken.attachment)
+            script = (paths.shipped("bench") / "repro.py").read_text()
+            sample = sample.but(reproducer=self.folder.write(f"{place}/repro.py", script))
         self.folder.append(stage, sample)
         getattr(self.results, stage).append(sample)

@@ -7,6 +7,8 @@ from torchmatrix.records.samples import Notice
 
 MOST_NUMBERS = 200
 MOST_WARNINGS = 50
+MOST_MESSAGE = 900
+_TELLING = re.compile(r"(?i)\w*(error|exception): |missing|unsupported|mismatch")
 _WORD = r"[^\W\d][\w./@-]{0,40}"
 _NUMBER = (
     r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)"
@@ -90,6 +92,25 @@ def own_log(stderr: str) -> str:
     return _LOGGED.sub("", without_warnings(re.sub(whole_warnings, "", stderr)))
 
 
+def _with_its_cause(message: str, before: str) -> str:
+    """A long message loses its middle, but for lines that name an error. A cause is added."""
+    lines = [line for line in map(str.strip, message.splitlines()) if line]
+    if len(text := " ".join(lines)) > MOST_MESSAGE:
+        telling = [line for line in lines[1:-1] if _TELLING.search(line)][-2:]
+        text = " ... ".join(
+            one_line(line, MOST_MESSAGE // 4) for line in [lines[0], *telling, *lines[1:][-1:]]
+        )
+        text = (
+            text
+            if lines[1:]
+            else f"{lines[0][: MOST_MESSAGE // 2]} ... {lines[0][-MOST_MESSAGE // 2 :]}"
+        )
+    chained = re.findall(r"(?m)^(\S.*)\n\nThe above exception was the direct cause", before)
+    return one_line(
+        f"{text} (caused by {one_line(chained[0])})" if chained else text, 2 * MOST_MESSAGE
+    )
+
+
 def error(stderr: str) -> tuple[str, str | None]:
     """The error that ended the workload, and the user's deepest line in it.
 
@@ -120,4 +141,4 @@ def error(stderr: str) -> tuple[str, str | None]:
         worker = first.partition(" in ")[2].rstrip(".")
         return f"{cause} (in {worker})", where or next((":".join(f) for f in outer), None)
     frames = _FRAME.findall(rest[: message.start()] if message else rest)
-    return one_line(text, 1200), ":".join(frames[-1]) if frames else None
+    return _with_its_cause(text, stderr[: starts[-1]]), ":".join(frames[-1]) if frames else None

@@ -2,12 +2,15 @@
 
 import base64
 import random
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from torchmatrix.analysis.checks import CHECKS
+from torchmatrix.basics import paths
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.settings import Settings
 from torchmatrix.measure.answers import log_of, sample_of
@@ -20,6 +23,7 @@ from torchmatrix.records.usage import Usage
 
 INSTRUMENTS: dict[PassName, list[str]] = {
     "pilots": ["breakdown", *(name for check in CHECKS for name in check.instruments)],
+    "watches": [],  # each has those that a check wishes for
     "samples": [],
     "profiles": ["profiling"],
 }
@@ -30,7 +34,8 @@ class Taken:
     belongs_to: PassName
     sample: Sample
     log: str
-    trace: bytes = b""
+    attachment: bytes = b""
+    """A profile's trace, or the inputs of a reproducer."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Passes:
     workload: Workload
     inputs: Inputs
     settings: Settings
+    is_gated: bool = False
 
     def pilot(self, contender: Contender) -> Taken:
         """Runs a row alone and uncounted, on the first round's seed."""
@@ -52,6 +58,42 @@ class Passes:
             return self._watched(Entry(contender, replace(entry.job, wait_for_torch=False)))
         return taken
 
+    def watch(self, runs: list[tuple[Contender, dict[str, Any]]]) -> list[Taken]:
+        """Runs these rows with these instruments at the same time, uncounted."""
+        entries = [self._watching(contender, instruments) for contender, instruments in runs]
+        run_together(entries, self.inputs, at_once=True)
+        taken = [self._taken("watches", entry) for entry in entries]
+        if len(runs) == 1:
+            return taken
+        # One may have failed over a port or a file that the other held.
+        return [
+            self.watch([run])[0] if one.sample.failure else one
+            for run, one in zip(runs, taken, strict=True)
+        ]
+
+    def replay(self, contender: Contender, recorded: Taken, instruments: dict[str, Any]) -> Taken:
+        """Replays the recorded calls: within the program if it has instruments, else without it."""
+        entry = self._watching(contender, instruments)
+        if not instruments:
+            entry.job = replace(entry.job, runner="replay", reads_files=False)
+        if not recorded.attachment:
+            return replace(
+                recorded,
+                sample=recorded.sample.but(environment=contender.row.name, computation=None),
+            )
+        with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as folder:
+            (calls := Path(folder, "calls.pt")).write_bytes(recorded.attachment)
+            run_together([entry], self.inputs.but(calls=calls))
+        taken = self._taken("watches", entry)
+        left_out = recorded.sample.calls_left_out
+        return replace(taken, sample=taken.sample.but(calls_left_out=left_out, computation=None))
+
+    def _watching(self, contender: Contender, instruments: dict[str, Any]) -> Entry:
+        job = self._entry("watches", contender, 1).job
+        reads_files = "calls" not in instruments
+        job = replace(job, instruments=instruments, wait_for_torch=False, reads_files=reads_files)
+        return Entry(contender, job)
+
     def profile(self, contender: Contender) -> Taken:
         run_together([entry := self._entry("profiles", contender, 1)], self.inputs)
         return self._taken("profiles", entry)
@@ -63,6 +105,7 @@ class Passes:
         schedule: Schedule,
         pilots: dict[str, Sample],
         earlier: dict[str, list[float]],
+        instruments: dict[str, Any] | None = None,
     ) -> Iterator[Taken]:
         """Takes one timed sample of each row. `earlier` has each row's times so far."""
         began = time.monotonic()
@@ -73,6 +116,7 @@ class Passes:
             name, job = contender.row.name, self._entry("samples", contender, number).job
             waits = pilots[name].imported_torch is not False
             job = replace(job, wait_for_torch=waits, spare_bytes=schedule.spare_bytes)
+            job.instruments.update(instruments or {})
             entries.append(Entry(contender, job, lengths[name] if schedule.turns else None))
         for group in [entries] if schedule.turns else [[entry] for entry in entries]:
             run_together(group, self.inputs, schedule.one_core)
@@ -85,9 +129,15 @@ class Passes:
         seed, timeout = self.settings.seed + number, self.settings.timeout
         job = job_for(self.workload, contender.row, seed, timeout)
         instruments: dict[str, Any] = dict.fromkeys(INSTRUMENTS[name])
+        reads_files = self.is_gated and name in ("pilots", "watches")
         if "notices" in instruments and not job.runner:
             job.env["PYTHONWARNINGS"] = "default::DeprecationWarning"
-        return Entry(contender, replace(job, instruments=instruments, watched=name == "pilots"))
+        return Entry(
+            contender,
+            replace(
+                job, instruments=instruments, watched=name == "pilots", reads_files=reads_files
+            ),
+        )
 
     def _watched(self, entry: Entry) -> Taken:
         if not (gpu := entry.contender.gpu):
@@ -103,5 +153,7 @@ class Passes:
         return replace(taken, sample=taken.sample.but(usage=usage))
 
     def _taken(self, name: PassName, entry: Entry) -> Taken:
-        trace = base64.b64decode(entry.answer.record.get("trace", ""))
-        return Taken(name, sample_of(entry, self.workload), log_of(entry), trace)
+        attachment = base64.b64decode(entry.answer.record.get("attachment", ""))
+        return Taken(
+            name, sample_of(entry, self.workload, self.is_gated), log_of(entry), attachment
+        )

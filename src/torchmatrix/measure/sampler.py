@@ -26,6 +26,7 @@ class Inputs(Model):
     bench: Path
     project: Path | None = None
     data: Path | None = None
+    calls: Path | None = None
     mounts: dict[str, Path] = {}
 
 
@@ -70,6 +71,7 @@ class Contender:
             device=device,
             env=env,
             project=inside.get("project"),
+            calls=inside.get("calls"),
             mounts={place: inside[name] for name, place in mounts.items()},
             scratch=None if has_own_disk else str(paths.cache("scratch")),
         )
@@ -113,8 +115,13 @@ def _share_out_lost_time(answers: list[Answer]) -> None:
             answer.record["clock_s"], answer.seconds = seconds, cpu_s * stretch
 
 
-def run_together(entries: list[Entry], inputs: Inputs, one_core: bool = False) -> None:
-    """All get ready, take turns in this order until each has ended, and only then exit."""
+def run_together(
+    entries: list[Entry], inputs: Inputs, one_core: bool = False, at_once: bool = False
+) -> None:
+    """All get ready, take turns in this order until each has ended, and only then exit.
+
+    With `at_once` they take no turns, which is for runs that are not timed.
+    """
     with contextlib.ExitStack() as running:
         workers = []
         for entry in entries:
@@ -126,14 +133,19 @@ def run_together(entries: list[Entry], inputs: Inputs, one_core: bool = False) -
             running.callback(worker.pipe.close)
             workers.append((entry, worker))
         for _, worker in workers:
-            worker.wait_until_ready()
+            worker.wait()
         # The kernel chose this core, so it is likelier to be free than a fixed one.
         core = workers[0][1].progress.core if one_core and workers else None
         while unfinished := [(entry, w) for entry, w in workers if not w.progress.ended]:
             for entry, worker in unfinished:
-                worker.take_turn(Turn(entry.turn_s, core))
+                worker.begin_turn(Turn(entry.turn_s, core))
+                if not at_once:
+                    worker.wait()
+            for _, worker in unfinished if at_once else []:
+                worker.wait()
         for _, worker in workers:
             worker.finish()
         for entry, worker in workers:
             entry.answer = worker.result()
-    _share_out_lost_time([entry.answer for entry in entries])
+    if not at_once:
+        _share_out_lost_time([entry.answer for entry in entries])

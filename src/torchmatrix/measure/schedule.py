@@ -15,6 +15,7 @@ LONGEST_TURN_S = 0.05
 TURNS_IN_A_SAMPLE = 20
 MOST_MEMORY_SHARE = 0.6
 MOST_SPARE_BYTES = 512 * 2**20
+MOST_AT_ONCE = 4
 MOST_WAITING_SHARE = 0.25
 COLLISION = "the rows need the same port, file or lock"
 _HELD = re.compile("(?i)already in use|EADDRINUSE|FileExistsError|is locked|BlockingIOError")
@@ -66,6 +67,16 @@ def decide(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host) 
         spare_bytes=max(0, int(spare)),
         caveat=reason and f"takes turns as asked, but its times may be wrong: {reason}.",
     )
+
+
+def untimed_at_once(rows: list[PlannedRow], pilots: list[Sample], host: Host) -> int:
+    """How many uncounted runs fit side by side. Watching may take twice the memory."""
+    usages = [pilot.usage or Usage() for pilot in pilots]
+    if not rows or any(row.device != "cpu" for row in rows):
+        return 1
+    cores = max(max(row.threads or 1 for row in rows), *(usage.processes for usage in usages))
+    peak = 2 * max(usage.peak_resident_bytes or 1 for usage in usages)
+    return max(1, min(host.cores // cores, int(_room_bytes([], host) / peak), MOST_AT_ONCE))
 
 
 def collided(sample: Sample) -> bool:

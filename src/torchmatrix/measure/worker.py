@@ -29,12 +29,12 @@ class Worker:
         self.progress = Progress(ended=False)
         self._send(job)
 
-    def wait_until_ready(self) -> None:
+    def wait(self) -> None:
+        """Waits until the workload is ready, or its turn is over."""
         self.progress = Progress(**self._answer())
 
-    def take_turn(self, turn: Turn) -> None:
+    def begin_turn(self, turn: Turn) -> None:
         self._send(turn)
-        self.progress = Progress(**self._answer())
 
     def finish(self) -> None:
         self._send(None)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from torchmatrix.basics.model import M, Model
+from torchmatrix.records.computation import Computation, Replay, WrittenFile
 from torchmatrix.records.usage import Amount, Usage
 
 Status = Literal["ok", "skipped", "build-failed", "crashed", "timeout", "oom"]
@@ -81,6 +82,21 @@ class Sample(Model):
     usage: Usage | None = None
     profile: Profile | None = None
     trace: str | None = None
+    purpose: str = ""
+    """Which of the row's watched runs it is."""
+    printed: dict[str, str] | None = None
+    """Standard output and error, where a check compares them."""
+    finals: dict[str, float] = {}
+    """The last value of each printed number, and the last losses."""
+    computation: Computation | None = None
+    files: list[WrittenFile] = []
+    files_left_out: Tally = 0
+    nudged: Tally = 0
+    fixes_seed: bool = False
+    replay: Replay | None = None
+    calls_left_out: Tally = 0
+    reproducer: str | None = None
+    """Its path in the run's folder."""
 
     def reading(self, record: type[M]) -> M:
         """The fields that an instrument added, as the model that a check has for them."""

@@ -11,6 +11,8 @@ from torchmatrix.records.store import Stored
 class Series:
     pilot: Sample | None = None
     profile: Sample | None = None
+    watches: dict[str, Sample] = field(default_factory=dict)
+    """By their purpose."""
     rounds: dict[int, Sample] = field(default_factory=dict)
     """The samples that have a time."""
     failure: Failure | None = None
@@ -40,6 +42,8 @@ def series_of(results: Stored) -> defaultdict[tuple[str, str], Series]:
         series.failure = series.failure or sample.failure
         if sample.seconds:
             series.rounds[sample.round] = sample
+    for sample in results.watches:
+        found[sample.workload, sample.environment].watches[sample.purpose] = sample
     for sample in results.profiles:
         found[sample.workload, sample.environment].profile = sample
     return found

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -30,7 +30,7 @@ _OLD_EXCUSES = (
     "needs an NVIDIA GPU, and this host has none",
     "it did not run in the earlier run, so it has no lock",
 )
-PassName = Literal["pilots", "samples", "profiles"]
+PassName = Literal["pilots", "watches", "samples", "profiles"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Stored:
     pilots: list[Sample]
     samples: list[Sample]
     profiles: list[Sample]
+    watches: list[Sample] = field(default_factory=list)
 
 
 def complete_rounds(samples: list[Sample]) -> list[Sample]:
@@ -147,7 +148,8 @@ class RunFolder:
 
     def load(self) -> Stored:
         run, samples = self._run(), complete_rounds(self.samples_of("samples"))
-        return Stored(run, self.samples_of("pilots"), samples, self.samples_of("profiles"))
+        pilots, profiles, watches = map(self.samples_of, ("pilots", "profiles", "watches"))
+        return Stored(run, pilots, samples, profiles, watches)
 
     def samples_of(self, name: str) -> list[Sample]:
         file = f"{name}.jsonl"

@@ -64,9 +64,21 @@ def of_failures(summary: Summary, folder: Path) -> Iterator[Block]:
         )
 
 
-def _finding(finding: Finding, gated: bool) -> Item:
+def _finding(finding: Finding, gated: bool, folder: Path) -> Item:
     mark = ("FAIL " if finding.fails else "note ") if gated else ""
-    return Item(one_line(finding.message, 480), f"{mark}{finding.kind}", tuple(finding.details))
+    repro = [f"Reproducer: python {folder / finding.reproducer}"] if finding.reproducer else []
+    return Item(finding.message, f"{mark}{finding.kind}", (*finding.details, *repro))
+
+
+def of_compared(summary: Summary) -> Iterator[Item]:
+    """What the verdict rests on. Rows that were compared in the same things share a line."""
+    many = len(summary.by_workload()) > 1
+    lines = {
+        (f"{result.workload}: " if many else "") + "; ".join(result.computed.compared)
+        for result in summary.candidates
+        if result.computed and result.computed.compared
+    }
+    yield from (Item(line, "compared") for line in sorted(lines))
 
 
 def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:
@@ -92,7 +104,9 @@ def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:
                     if finding.kind == "crash" and result.log
                     else []
                 )
-                yield _finding(finding.but(details=finding.details + log), bool(summary.verdict))
+                yield _finding(
+                    finding.but(details=finding.details + log), bool(summary.verdict), folder
+                )
             if len(alike) > MOST_FINDINGS_OF_A_KIND:
                 yield Item(
                     f"and {len(alike) - MOST_FINDINGS_OF_A_KIND} more, in summary.json", kind[0]
@@ -205,6 +219,7 @@ def of_summary(summary: Summary, folder: Path) -> Iterator[Block]:
         yield Paragraph(QUICK)
     if summary.verdict:
         yield Heading(f"{summary.verdict.upper()}. {summary.conclusion}")
+        yield from of_compared(summary)
         yield from (Item(text, "not tested") for text in summary.not_tested)
     else:
         yield from _tables(summary, folder)

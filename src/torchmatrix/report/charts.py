@@ -8,8 +8,8 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from torchmatrix.analysis.insights.models import Breakdown
-from torchmatrix.analysis.summary import Ratio
+from torchmatrix.analysis.insight_records import Breakdown
+from torchmatrix.analysis.summary import Computed, Ratio
 from torchmatrix.records.series import Series
 from torchmatrix.report.axes import Axis, drawable
 
@@ -57,6 +57,7 @@ class Plot:
     lines: list[Line]
     margin: float | None = None
     note: str = ""
+    shades_baseline: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,16 @@ def losses(baseline: Series, row: Series | None, counted: str) -> list[Plot]:
     note = " ".join(filter(None, notes))
     lines = _lines(base, own, x, y, most_dots=1)
     return [Plot("loss, on a log scale" if log else "loss", counted, x, y, lines, note=note)]
+
+
+def distances(computed: Computed) -> Plot:
+    """The baseline's line is the edge of rounding. A step that agrees exactly is left blank."""
+    own = [(float(step), size) for step, size, _ in computed.distances]
+    edge = [(float(step), rounding) for step, _, rounding in computed.distances]
+    x, y = _counting(own), Axis.around((value for _, value in own + edge), log=True)
+    counted = "call" if computed.stream.startswith(("in", "out")) else "step"
+    title = f"distance of the {computed.stream}, on a log scale"
+    return Plot(title, counted, x, y, _lines(edge, own, x, y, most_dots=1), shades_baseline=True)
 
 
 def _segments(shares: dict[str, float]) -> list[Segment]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from torchmatrix.analysis.insights.models import Breakdown, PublishedRatio
+from torchmatrix.analysis.insight_records import Breakdown, PublishedRatio
 from torchmatrix.analysis.summary import Ratio, Summary
 from torchmatrix.basics.text import listed, size
 from torchmatrix.report.figures import interval

@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchmatrix.analysis.results.tensors import TIMES_THE_BAND
 from torchmatrix.analysis.summary import Ratio, Result, Summary
 from torchmatrix.basics.text import listed, printable
 from torchmatrix.config.matrix import Workload
@@ -51,7 +52,8 @@ class Chapter:
 
     @property
     def needs_key(self) -> bool:
-        return any(isinstance(part, Ratios | Panels) for part in self.parts)
+        has_chart = any(isinstance(part, Ratios | Panels) for part in self.parts)
+        return has_chart and self.name != "results"  # it explains its own band
 
 
 def _section(name: str, parts: Iterable[Part]) -> Chapter | None:
@@ -91,6 +93,19 @@ def _speed(summary: Summary) -> Iterator[Part]:
         yield from blocks.of_gpu(summary, workload)
         for result in results:
             yield from blocks.of_hardware(result)
+
+
+def _distances(summary: Summary) -> Iterator[Part]:
+    yield Heading("Results against rounding")
+    for workload, results in summary.by_workload().items():
+        computed = {r.environment: r.computed for r in results if r.computed}
+        if plots := {name: [charts.distances(c)] for name, c in computed.items() if c.distances}:
+            yield Heading(workload)
+            yield Paragraph(
+                "The shaded band is how far the baseline moves when rounding errors nudge it. "
+                f"A row that lies over {TIMES_THE_BAND} times above it has changed."
+            )
+            yield Panels(plots)
 
 
 def _parts(summary: Summary) -> Iterator[Part]:
@@ -201,6 +216,7 @@ def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Chapter]:
     trouble: dict[str, Iterable[Part]] = {
         "failures": blocks.of_failures(summary, folder),
         "findings": [Heading("Findings"), *blocks.of_findings(summary, folder)],
+        "results": _distances(summary),
     }
     parts: dict[str, Iterable[Part]] = {
         # A gate's verdict rests on its findings, and a run's conclusion on its ratios.
@@ -225,6 +241,7 @@ def _caveats(summary: Summary) -> Iterator[Block]:
         yield Item("Only the rounds that were completed are shown.", "unfinished")
     if absent := dict.fromkeys(result.environment for result in summary.did_not_run):
         yield Item(listed(absent), "did not run")
+    yield from blocks.of_compared(summary)
     yield from (Item(text, "not tested") for text in summary.not_tested)
     diagnoses = [item for item in insight_blocks.of_breakdowns(summary) if isinstance(item, Item)]
     yield from (Item(item.text, "diagnosis") for item in diagnoses[:MOST_DIAGNOSES_ON_TOP])

@@ -58,6 +58,7 @@ class Delivery(Model):
     host: Host
     probes: dict[str, Probe | Refusal]
     schedules: dict[str, str]
+    notes: list[str] = []
     taken: list[Taken]
 
 
@@ -65,7 +66,9 @@ class Notebook(Ledger):
     """A ledger in memory. Only the runner writes to the run's folder."""
 
     def __init__(self, results: Stored) -> None:
-        self.results = Stored(results.run, [*results.pilots], [*results.samples], [])
+        self.results = Stored(
+            results.run, [*results.pilots], [*results.samples], [], [*results.watches]
+        )
         self.taken: list[Taken] = []
 
     def update(self, run: Run) -> None:
@@ -136,6 +139,7 @@ class Batch:
             delivery = Delivery(
                 host=host,
                 probes=probes,
+                notes=self.results.run.plan.notes,
                 schedules=self.results.run.schedules,
                 taken=[self._placed(taken, host) for taken in notebook.taken],
             )
@@ -181,7 +185,7 @@ class Batch:
     def _take(self, task: Task, working: list[Contender]) -> Notebook:
         run, notebook = self.results.run, Notebook(self.results)
         workload = next(workload for workload in run.workloads if workload.name == task.workload)
-        rounds = Passes(workload, self.inputs[workload.name], run.settings)
+        rounds = Passes(workload, self.inputs[workload.name], run.settings, run.is_gated)
         campaign = Campaign(rounds, working, notebook)
         if task.round is None:
             campaign.take_profiles()
@@ -199,6 +203,7 @@ class Batch:
             for contender in (c for c in campaign.working() if c not in new):
                 campaign.passes.pilot(contender)
         campaign.take_pilots()
+        campaign.take_watches()
 
     def _placed(self, taken: Taken, host: Host) -> Taken:
         row = next(c.row for c in self.contenders if c.row.name == taken.sample.environment)

@@ -228,11 +228,14 @@ class Cluster:
             self.ledger.update(
                 self.ledger.run.but(schedules={**delivery.schedules, **run.schedules})
             )
+        if notes := [note for note in delivery.notes if note not in run.plan.notes]:
+            self.ledger.update(self.ledger.run.but(plan=run.plan.but(notes=run.plan.notes + notes)))
         for taken in delivery.taken:
             stored = getattr(self.ledger.results, taken.belongs_to)
             new = taken.sample
             if not any(
-                (s.workload, s.environment, s.round) == (new.workload, new.environment, new.round)
+                (s.workload, s.environment, s.round, s.purpose)
+                == (new.workload, new.environment, new.round, new.purpose)
                 for s in stored
             ):
                 self.ledger.add(taken)

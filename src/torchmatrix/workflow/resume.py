@@ -153,7 +153,8 @@ def _changes(stored: Run, now: Run) -> Iterator[str]:
         yield "the baseline has changed"
     if stored.workloads != now.workloads:
         yield "the workloads have changed"
-    for key, value in now.settings:
+    gate = now.settings.gate.but(sets_rtol=stored.settings.gate.sets_rtol)  # older runs lack it
+    for key, value in now.settings.but(gate=gate):
         if key not in _UNMEASURED and value != getattr(stored.settings, key):
             yield f"`{key}` has changed"
     if stored.plan.engine != now.plan.engine:

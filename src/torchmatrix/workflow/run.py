@@ -143,7 +143,7 @@ def _measure(
         return
     with devices_held(contenders):
         for workload in run.workloads:
-            passes = Passes(workload, inputs[workload.name], run.settings)
+            passes = Passes(workload, inputs[workload.name], run.settings, run.is_gated)
             Campaign(passes, contenders, ledger).run(settled)
 
 

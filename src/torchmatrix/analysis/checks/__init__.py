@@ -4,7 +4,7 @@ from importlib import import_module
 
 from torchmatrix.analysis.pair import Check
 
-_MODULES = ["speed", "numbers", "learning", "memory", "notices", "coverage"]
+_MODULES = ["speed", "results", "numbers", "learning", "memory", "notices", "coverage"]
 CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _MODULES]
 
 # Every kind of finding, worst first.

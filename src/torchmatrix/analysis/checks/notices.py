@@ -33,15 +33,23 @@ def _described(notice: Notice) -> str:
     return f"{notice.category}{where}{hidden}: {one_line(message, 240)}"
 
 
+def _names(text: str) -> set[str]:
+    """Identifiers such as `weights_only` or `load`, without the packages that hold them."""
+    dotted = re.findall(
+        r"\w+(?:\.\w+)+|\w+_\w+|\w+(?=\(\))|(?<=`)\w+", re.sub(r"\S*/\S*", "", text)
+    )
+    return {name.rpartition(".")[2] for name in dotted if not name[0].isdigit()} - {"torch"}
+
+
 def announcement(failure: Failure, baseline: Series) -> list[str]:
-    """The baseline's warning about the crash that a row then had, if it gave one."""
-    names = set(re.findall(r"\w+[._]\w+", failure.message))
-    return [
-        f"The baseline announced it. {_described(notice)}"
-        for notice in _notices(baseline).values()
-        if (failure.where and notice.where == failure.where)
-        or (_is_deprecation(notice) and names & set(re.findall(r"\w+[._]\w+", notice.message)))
-    ][:1]
+    """The baseline's warning that something would change, if the crash is about that thing."""
+    found = []
+    for notice in filter(_is_deprecation, _notices(baseline).values()):
+        shared = _names(failure.message) & _names(notice.message)
+        is_at_the_line = failure.where and notice.where == failure.where
+        if len(shared) > 1 or (shared and (is_at_the_line or "AttributeError" in failure.message)):
+            found.append(f"The baseline announced it. {_described(notice)}")
+    return found[:1]
 
 
 def _new(pair: Pair) -> Iterator[Finding]:

@@ -1,27 +1,25 @@
-"""Whether a row computes what the baseline does, judged by how well the baseline repeats itself."""
+"""A workload's `metrics`, held to `gate.rtol`.
 
-import itertools
+This decides for declared metrics, and where no run was watched. Otherwise `results.py` does.
+"""
+
 import math
 from dataclasses import dataclass, field
 from decimal import Decimal
-from statistics import median
 
 from torchmatrix.analysis import probes
+from torchmatrix.analysis.checks import results
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
-from torchmatrix.analysis.stats import Estimate
+from torchmatrix.analysis.results import noise, trails
+from torchmatrix.analysis.results.evidence import Watched
+from torchmatrix.analysis.results.noise import Pairs
 from torchmatrix.analysis.summary import Finding
 from torchmatrix.basics.text import listed
 from torchmatrix.config.settings import Gate
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
 
-# Far stricter than for speed: a script prints many numbers, and must never fail against itself.
-ALPHA = 0.001
 PRECISE_DIGITS = 6
-# A candidate whose differences scatter this much more than the baseline does is not shown to agree.
-MOST_SCATTER = 6
-
-Pairs = list[tuple[float, float]]
 
 
 def _digits(value: float) -> int:
@@ -50,18 +48,11 @@ def _is_exact(name: str, pairs: Pairs, baseline: Series, row: Series, gate: Gate
 
 def _parting(baseline: Series, row: Series) -> int | None:
     """The place in the row's output from which its random draws differ, on one seed."""
-    trails = []
     for series in (baseline, row):
         pilot, first = series.pilot, series.rounds.get(1)
-        if not (pilot and first and pilot.random_trail):
-            return None
-        if pilot.random_state != first.random_state:
+        if not (pilot and first) or pilot.random_state != first.random_state:
             return None  # it seeds itself from the clock, so nothing can be said
-        trails.append(pilot.random_trail)
-    for base, own in itertools.zip_longest(*trails):
-        if not base or not own or base[1] != own[1]:
-            return min(mark[0] for mark in (base, own) if mark)
-    return None
+    return trails.parting(baseline.pilot, row.pilot)
 
 
 @dataclass
@@ -70,6 +61,8 @@ class Numbers:
     declared: dict[str, str]
     changed_draws: list[str]
     """The random operators that the two probes disagree on."""
+    is_redrawn: bool = False
+    """The watched runs found other draws, and `results.py` reports them."""
     said: list[Statement] = field(default_factory=list)
 
     def compare(self, baseline: Series, row: Series, sequential: bool) -> None:
@@ -83,7 +76,7 @@ class Numbers:
                 Untested("numbers: not checked (print `name: value`, or set `metrics`)")
             )
         self._find_new_nans(names, rounds)
-        parting = _parting(baseline, row)
+        parting = 0 if self.is_redrawn else _parting(baseline, row)
         places = row.pilot.printed_on if row.pilot else {}
         exact: dict[str, Pairs] = {}
         statistical: dict[str, Pairs] = {}
@@ -102,7 +95,7 @@ class Numbers:
                 statistical[name] = pairs
         self._compare_exactly(exact)
         self._compare_statistically(statistical, sequential)
-        if parting is not None:
+        if parting is not None and not self.is_redrawn:
             self._report_stream(redrawn, [name for name in redrawn if name not in statistical])
 
     def _fail(self, name: str, message: str) -> None:
@@ -160,28 +153,13 @@ class Numbers:
             self.said.append(Remark(f"The same on each seed: {listed(agreeing)}."))
 
     def _compare_statistically(self, numbers: dict[str, Pairs], sequential: bool) -> None:
-        unmoved = []
-        for name, pairs in numbers.items():
-            estimate = Estimate.of([own - base for base, own in pairs], sequential)
-            before = [base for base, _ in pairs]
-            typical, tolerance = median(before), self._tolerance(median(before))
-            strict, usual = estimate.interval(ALPHA / len(numbers)), estimate.interval()
-            moved = f"by {estimate.mean:+.3g} from about {typical:.4g}, over {estimate.n} rounds"
-            # Equal differences between coarse, varying numbers are luck, and not precision.
-            lucky = estimate.deviation < 1e-6 * abs(estimate.mean) and estimate.n < 12
-            usual_scatter = max(Estimate.of(before).deviation, tolerance, _last_digit(pairs))
-            if strict and strict.beyond(-tolerance, tolerance) and not lucky:
-                self._fail(name, f"{name} moved {moved}")
-            elif (
-                usual
-                and not usual.beyond(-tolerance, tolerance)
-                and estimate.deviation <= MOST_SCATTER * usual_scatter
-            ):
-                unmoved.append(f"{name} (±{max(-usual.low, usual.high):.2g})")
-            else:
-                text = f"{name}, which may have moved: {moved}"
-                self.said.append(Untested(text, blocks=True, needs_rounds=True, numbers=(name,)))
-        if unmoved:
+        shifts = noise.judge(numbers, self.gate, sequential)
+        for name, moved in shifts.moved.items():
+            self._fail(name, f"{name} moved {moved}")
+        for name, moved in shifts.open.items():
+            text = f"{name}, which may have moved: {moved}"
+            self.said.append(Untested(text, blocks=True, needs_rounds=True, numbers=(name,)))
+        if unmoved := [f"{name} ({bound})" for name, bound in shifts.unmoved.items()]:
             self.said.append(
                 Remark(f"Compared statistically, with no change seen: {listed(unmoved)}.")
             )
@@ -203,18 +181,15 @@ class Numbers:
 
 
 def _compare(pair: Pair) -> list[Statement]:
-    if not pair.does_same_work:
+    is_watched = results.is_watched(pair)
+    if not pair.does_same_work or (is_watched and not pair.workload.metrics):
         return []
     known = probes.probes_of(pair.run)
     draws = probes.changed_draws(known.get(pair.run.plan.baseline), known.get(pair.row.name))
-    numbers = Numbers(pair.run.settings.gate, pair.workload.metrics, draws)
+    is_redrawn = is_watched and Watched(pair).has_other_draws
+    numbers = Numbers(pair.run.settings.gate, pair.workload.metrics, draws, is_redrawn)
     numbers.compare(pair.baseline, pair.candidate, pair.judge.sequential)
     return [said for said in numbers.said if pair.run.is_gated or not isinstance(said, Remark)]
 
 
-CHECK = Check(
-    {"numbers": "changes the results", "random-stream": "draws other random numbers"},
-    _compare,
-    ("draws",),
-    severity=4,
-)
+CHECK = Check(results.CHECK.verbs, _compare, ("draws",), severity=4)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean, median
 
 from torchmatrix.analysis import stats
+from torchmatrix.analysis.checks.results import other_work
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
 from torchmatrix.analysis.speed import in_words
 from torchmatrix.analysis.stats import Estimate
@@ -39,7 +40,7 @@ def with_ratios(result: Result, pair: Pair) -> Result:
     estimate = judge.estimate(times)
     parts = {name: judge.ratio(part) for name, part in _parts(pair).items()}
     result = result.but(**dict(judge.ratio(estimate)), parts=parts)
-    if _is_too_short(pair):
+    if _is_too_short(pair) or other_work(pair):
         return result.but(speed="unclear")
     if judge.is_settled(estimate, gated):
         return result
@@ -73,7 +74,9 @@ def _of_the_whole(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Stat
 def _compare(pair: Pair) -> Iterator[Statement]:
     if len(times := _times(pair)) < stats.LEAST_ROUNDS:
         yield Untested(blocks=True, needs_rounds=True)
-    if times and _is_too_short(pair):
+    if other_work(pair):
+        yield Untested("speed: the rows do different amounts of work")
+    elif times and _is_too_short(pair):
         yield Untested(f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms")
     elif times:
         yield from _of_the_whole(pair, times)

@@ -2,8 +2,8 @@
 
 from statistics import median
 
+from torchmatrix.analysis.insight_records import Breakdown
 from torchmatrix.analysis.insights.diagnoses import BUSY_GPU, SHORT_STEP_S, Evidence, diagnose
-from torchmatrix.analysis.insights.models import Breakdown
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.host import Host
 from torchmatrix.plan.rows import PlannedRow

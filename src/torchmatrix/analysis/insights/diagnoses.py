@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torchmatrix.analysis.insights.models import Breakdown, Diagnosis
+from torchmatrix.analysis.insight_records import Breakdown, Diagnosis
 from torchmatrix.basics.text import listed
 from torchmatrix.records.usage import GpuUsage
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from torchmatrix.analysis.insights.models import PublishedRatio
+from torchmatrix.analysis.insight_records import PublishedRatio
 from torchmatrix.analysis.summary import Result
 from torchmatrix.config.settings import Published
 from torchmatrix.plan.rows import PlannedRow

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchmatrix.analysis.insights.models import Sweep
+from torchmatrix.analysis.insight_records import Sweep
 from torchmatrix.analysis.summary import Result
 from torchmatrix.basics.model import content_key
 from torchmatrix.basics.text import listed

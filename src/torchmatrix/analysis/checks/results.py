@@ -1,0 +1,271 @@
+"""Whether a row computes what the baseline does: identical, rounding, other draws, or changed."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
+from torchmatrix.analysis.results import blame, lines, over_seeds, tensors
+from torchmatrix.analysis.results.evidence import Watched
+from torchmatrix.analysis.results.texts import TextChange, TextComparison
+from torchmatrix.analysis.summary import Computed, Finding, ResultsOutcome
+from torchmatrix.basics.text import listed, one_line
+
+CHAOS = 0.1
+MOST_PLOTTED = 200
+
+
+def is_watched(pair: Pair) -> bool:
+    """`run` watches nothing, and neither did the checks of the first release."""
+    return all(s.pilot and s.pilot.printed is not None for s in (pair.baseline, pair.candidate))
+
+
+def other_work(pair: Pair) -> list[str]:
+    """The counts that differ, unless they also differ between the baseline's own runs."""
+    if not is_watched(pair):
+        return []
+    seen = Watched(pair)
+    found = []
+    for name, before in seen.old.work.items():
+        after = seen.new.work.get(name, before)
+        counts = {before, *(run.work.get(name, before) for run in seen.controls)}
+        if after in counts:
+            continue
+        is_free = len(counts) > 1 or seen.course.fork or seen.has_other_draws
+        if not is_free or not min(counts) / 2 <= after <= 2 * max(counts):
+            found.append(f"{after:,} {name} against {before:,}")
+    return found
+
+
+def _is_more_exact(seen: Watched, index: int) -> bool:
+    change = seen.operators[index][0]
+    before, after = change.error_before or 0, change.error_after
+    return after is not None and before > change.gap / 2 and after < before / 2
+
+
+def _of_tensors(seen: Watched) -> Iterator[Statement]:
+    course, gate = seen.course, seen.pair.run.settings.gate
+    parting = course.parting
+    if parting and seen.has_other_draws and seen.follows_draws(parting):
+        parting = None
+    shows = bool(parting or (seen.outputs_differ and not seen.has_other_draws))
+    causes = []
+    for index, (change, sample) in enumerate(seen.operators):
+        if change.part != "draws":
+            is_first = sample.replay and change == sample.replay.changes[0]
+            fails = shows or not (gate.sets_rtol or _is_more_exact(seen, index))
+            causes.append(blame.of_operator(change, sample.reproducer if is_first else None, fails))
+    for setting in seen.settings if course.first else []:
+        explains = parting and setting.before.at <= parting.before.at
+        if explains or (setting.is_a_quantity and not gate.sets_rtol):
+            causes.append(blame.of_setting(setting))
+    yield from causes
+    if parting and (
+        seen.nudged or causes or (parting == course.first and parting.size > tensors.LARGE)
+    ):
+        yield blame.of_parting(parting, bool(causes))
+    elif parting:
+        failure = next(s.failure for s in seen.pair.baseline.watches.values() if s.failure)
+        text = f"whether {tensors.described(parting)} differ by rounding: the nudged runs failed"
+        yield Untested(f"{text} ({one_line(failure.message, 120)})", blocks=True)
+
+
+def _is_luck(seen: Watched, text: TextComparison, change: TextChange) -> bool:
+    """A coarse number that each row also gives in the other's value is not shown to be exact."""
+    if not (change.before and change.after and change.slot is not None) or seen.old.events:
+        return False
+    key = lines.key_of(text.source, change.before, change.slot)
+    rounds = seen.pair.candidate.paired_with(seen.pair.baseline)
+    old, new = (line.figures[change.slot].value for line in (change.before, change.after))
+    given = [(base.finals.get(key), own.finals.get(key)) for base, own in rounds]
+    varies = len({base for base, _ in given}) > 1 or len({own for _, own in given}) > 1
+    if is_luck := varies and any(base == new or own == old for base, own in given):
+        text.varying.add(key)
+    return is_luck
+
+
+def _is_chatter(source: str, changes: list[TextChange]) -> bool:
+    """Libraries add lines to a log, and keys to a checkpoint, that say nothing of the results."""
+    if source != "stderr" and not re.search(r"\.(pt|pth|ckpt|bin|tar|pkl|pickle)$", source):
+        return False
+    if any(change.after and change.after.text.startswith("Traceback (") for change in changes):
+        return False
+    return all(not c.before or not (c.after or c.before.figures) for c in changes)
+
+
+def _of_outputs(seen: Watched) -> Iterator[Statement]:
+    course, drawn = seen.course, seen.has_other_draws
+    tie = ", because rounding broke a near tie, as it does in the baseline's nudged runs"
+    for text in seen.printed + seen.files.texts:
+        changes = [change for change in text.changes if not _is_luck(seen, text, change)]
+        if drawn:
+            start = seen.redrawn_from_line if text.source == "stdout" else 0
+            changes = [change for change in changes if change.place < (start or 0)]
+        if course.fork and (shown := sorted(changes + text.rounded, key=lambda c: c.place)):
+            yield blame.of_text(text.source, shown, False, tie)
+        elif changes and not course.unrepeatable:
+            yield blame.of_text(text.source, changes, not _is_chatter(text.source, changes))
+        elif words := [change for change in text.rounded if change.slot is None and not drawn]:
+            yield blame.of_text(text.source, words, False, tie)
+    if not (drawn or course.fork or course.unrepeatable):
+        for name, how in {change.name: change.how for change in seen.files.changes[::-1]}.items():
+            message = f"the file {name} changes: {how}"
+            yield Finding(kind="numbers", key=f"file {name}", message=message, fails=True)
+    if counts := other_work(seen.pair):
+        message = f"it does other work: {listed(counts)}"
+        yield Finding(kind="numbers", key="work", message=message, fails=True)
+
+
+def _blind_spots(seen: Watched) -> Iterator[str]:
+    course, texts = seen.course, seen.printed + seen.files.texts
+    for series in (seen.pair.baseline, seen.pair.candidate):
+        if (watch := series.watches.get("watch")) and watch.failure:
+            yield f"its tensors: a watched run failed ({one_line(watch.failure.message, 120)})"
+    yield from dict.fromkeys(seen.old.unseen + seen.new.unseen)
+    if course.fork:
+        yield f"tensors from {tensors.described(course.fork)} on, where the runs chose differently"
+    elif (
+        lost := next((gap for gap in course.gaps if gap.rounding > CHAOS), None)
+    ) and course.first:
+        start = tensors.described(lost)
+        yield f"small changes from {start} on, which rounding alone moves by over {CHAOS:.0%}"
+    if not seen.needs_statistics and (varying := {key for text in texts for key in text.varying}):
+        names = dict.fromkeys(key.partition("\t")[0] for key in sorted(varying))
+        yield f"numbers that differ between two runs of one row: {listed(names)}"
+    if count := sum(text.varying_lines for text in texts):
+        yield f"{count} printed or written lines that differ between two runs of one row"
+    if any(text.is_cut for text in seen.printed):
+        yield "the middle of an output that passes 1 MB"
+    if seen.files.unread:
+        yield f"files that differ, and cannot be read in full: {listed(seen.files.unread)}"
+    if count := seen.baseline[0].files_left_out:
+        yield f"{count} more written files"
+    if count := max((sample.calls_left_out for sample in seen.replays), default=0):
+        yield f"the replay of {count} operator calls, whose inputs could not be stored"
+
+
+def _compared(seen: Watched) -> list[str]:
+    def count(number: int, thing: str) -> str:
+        return f"{number:,} {thing}{'s' * (number != 1)}"
+
+    work, found = seen.old.work if seen.old.events and seen.new.events else {}, []
+    if steps := work.get("steps"):
+        found.append(f"the loss, gradients and parameters of {count(steps, 'step')}")
+    elif passes := work.get("backward passes"):
+        found.append(f"the loss and gradients of {passes:,} backward pass{'es' * (passes != 1)}")
+    if calls := work.get("module calls"):
+        found.append(f"the inputs and outputs of {count(calls, 'module call')}")
+    if printed := sum(text.lines for text in seen.printed):
+        numbers = sum(text.numbers for text in seen.printed)
+        found.append(f"{count(printed, 'line')} of output with {count(numbers, 'number')}")
+    if seen.files.compared:
+        found.append(f"the content of {listed(seen.files.compared, 3)}")
+    if replayed := max((s.replay.calls for s in seen.replays if s.replay), default=0):
+        found.append(count(replayed, "replayed operator call"))
+    return found
+
+
+def _sees_results(seen: Watched) -> bool:
+    """A printed number may only echo a setting, unless it follows the seed."""
+    rounds = seen.pair.baseline.rounds.values()
+    follows_seed = len({tuple(sample.finals.items()) for sample in rounds}) > 1
+    is_declared = bool(seen.pair.workload.metrics) or not seen.pair.workload.traits.prints
+    return (
+        bool(seen.old.events and seen.new.events)
+        or seen.files.has_tensors
+        or follows_seed
+        or is_declared
+    )
+
+
+def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]:
+    course = seen.course
+    if any(isinstance(s, Finding) and s.fails and s.kind == "numbers" for s in said):
+        return "changed", ""
+    if seen.has_other_draws:
+        return "other-draws", ""
+    if course.unrepeatable:
+        start = tensors.described(course.unrepeatable)
+        return (
+            "not-repeatable",
+            f"The baseline does not repeat itself on one seed, from {start} on.",
+        )
+    if seen.needs_statistics and not seen.old.events:
+        return "not-repeatable", ""
+    if first := course.first:
+        return "rounding", (
+            f"The results differ by rounding: by {first.size:.1g} at first, in "
+            f"{tensors.described(first)}, and by {course.drift:.2g} at most. Nudging the baseline "
+            f"by rounding errors moves it by up to {max(gap.rounding for gap in course.gaps):.2g}."
+        )
+    rounded = [change for text in seen.printed + seen.files.texts for change in text.rounded]
+    if rounded or seen.files.rounded:
+        shown = [
+            *blame.diff(rounded[:1]),
+            *(f"{name}: {how}" for name, how in seen.files.rounded[:1]),
+        ]
+        within = "`rtol`" if seen.pair.run.settings.gate.sets_rtol else "rounding"
+        return "rounding", f"The results differ, within {within}: {' '.join(shown)}"
+    if not _sees_results(seen):
+        return "not-observed", ""
+    return "identical", "All that was compared is identical."
+
+
+def _distances(seen: Watched) -> tuple[str, list[tuple[int, float, float]]]:
+    """Of the stream that parts, or else of the longest one that differs."""
+    streams: dict[str, list[tensors.Gap]] = {}
+    for gap in seen.course.gaps:
+        streams.setdefault(gap.before.stream, []).append(gap)
+    differing = [gaps for gaps in streams.values() if any(gap.size for gap in gaps)]
+    if not differing or not seen.nudged:
+        return "", []
+    gaps = max(differing, key=lambda g: (len(g) > 1, g[0].place.what == "gradients", len(g)))
+    title = " of ".join(filter(None, [gaps[0].place.what, gaps[0].place.owner]))
+    shown = gaps[:: math.ceil(len(gaps) / MOST_PLOTTED)]
+    return title, [(gap.before.number, gap.size, gap.rounding) for gap in shown]
+
+
+def _compare(pair: Pair) -> Iterator[Statement]:
+    if not is_watched(pair):
+        return
+    seen = Watched(pair)
+    if seen.wishes():
+        yield Untested("its results: the runs that watch them did not finish", blocks=True)
+        return
+    said = [*_of_tensors(seen), *_of_outputs(seen)]
+    said += over_seeds.statements(seen)
+    outcome, remark = _outcome(seen, said)
+    if outcome == "not-observed":
+        yield Untested(
+            "its results: no model call, training step or saved tensor was seen, and "
+            + ("what it prints may only echo settings" if _compared(seen) else "it prints nothing")
+        )
+    yield from said
+    yield from map(Untested, _blind_spots(seen))
+    yield from map(Remark, filter(None, [remark]))
+    title, distances = _distances(seen)
+    yield Computed(outcome=outcome, compared=_compared(seen), stream=title, distances=distances)
+
+
+def _wishes(pair: Pair) -> list[Wish]:
+    return Watched(pair).wishes() if is_watched(pair) else []
+
+
+def _in_rounds(pair: Pair, number: int) -> dict[str, Any]:
+    if not is_watched(pair):
+        return {}
+    seen = Watched(pair)
+    if seen.has_other_draws:
+        return {"seeds": number - 1}
+    return {"seeds": 0} if seen.course.unrepeatable else {}
+
+
+CHECK = Check(
+    {"numbers": "changes the results", "random-stream": "draws other random numbers"},
+    _compare,
+    ("draws",),
+    severity=4,
+    wishes=_wishes,
+    in_rounds=_in_rounds,
+)

@@ -1,0 +1,119 @@
+"""What the rounds, each on its own seed, show of results that one seed cannot decide."""
+
+import math
+from collections.abc import Iterator
+
+from torchmatrix.analysis.pair import Remark, Statement, Untested
+from torchmatrix.analysis.results import blame, noise
+from torchmatrix.analysis.results.evidence import Watched
+from torchmatrix.analysis.results.noise import Pairs, Shifts
+from torchmatrix.analysis.summary import Finding
+from torchmatrix.basics.text import listed
+
+
+def _name(key: str) -> str:
+    return key.partition("\t")[0]
+
+
+def _finals(seen: Watched) -> dict[str, Pairs]:
+    timers = {key for text in seen.printed for key in text.timers}
+    found: dict[str, Pairs] = {}
+    for base, own in seen.pair.candidate.paired_with(seen.pair.baseline):
+        for key in (key for key in base.finals if key in own.finals and key not in timers):
+            found.setdefault(key, []).append((base.finals[key], own.finals[key]))
+    return found
+
+
+def _not_finite(finals: dict[str, Pairs]) -> Iterator[Finding]:
+    for key, pairs in finals.items():
+        old, new = ([p[side] for p in pairs if not math.isfinite(p[side])] for side in (0, 1))
+        if len(new) > 2 * len(old):
+            times = f"{len(new)} of {len(pairs)} rounds, against {len(old) or 'none'}"
+            message = f"{_name(key)} is {new[0]} in {times} in the baseline"
+            yield Finding(kind="numbers", key=_name(key), message=message, fails=True)
+
+
+def _judge(seen: Watched, finals: dict[str, Pairs]) -> Shifts:
+    finite = {
+        k: [p for p in pairs if max(map(abs, p)) < 1e150 and p[1] == p[1]]
+        for k, pairs in finals.items()
+    }
+    gate, sequential = seen.pair.run.settings.gate, seen.pair.judge.sequential
+    return noise.judge({key: pairs for key, pairs in finite.items() if pairs}, gate, sequential)
+
+
+def _bounds(shifts: Shifts) -> str:
+    return listed(f"{_name(key)} ({bound})" for key, bound in shifts.unmoved.items())
+
+
+def _open(shifts: Shifts, blocks: bool) -> Iterator[Untested]:
+    if shifts.open:
+        names = tuple(dict.fromkeys(map(_name, shifts.open)))
+        first = next(iter(shifts.open.values()))
+        text = f"{listed(names)}, which may have moved: {'the first ' * (len(names) > 1)}{first}"
+        yield Untested(text, blocks, needs_rounds=True, numbers=names)
+
+
+def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Statement]:
+    rounds = seen.pair.baseline.rounds.values()
+    is_fixed = any(sample.fixes_seed for sample in rounds)
+    differing = {k: pairs for k, pairs in finals.items() if any(a != b for a, b in pairs)}
+    # These follow a generator of the program's own, whose seed cannot be changed from outside.
+    stuck = [key for key, pairs in differing.items() if len(pairs) > 2 and len(set(pairs)) == 1]
+    shifts = _judge(seen, {key: pairs for key, pairs in differing.items() if key not in stuck})
+    message = "one seed gives other random draws"
+    if seen.redrawn:
+        message += f", in {listed(map(blame.with_line, seen.redrawn))}"
+    fails = is_fixed
+    if shifts.moved:
+        key, moved = next(iter(shifts.moved.items()))
+        signs = {own > base for base, own in differing[key]}
+        every = ", and the same way on every seed" if len(signs) == 1 else ""
+        fails, verdict = True, f"It is not harmless: {_name(key)} moved {moved}{every}."
+    elif shifts.open or not rounds:
+        verdict = "Whether that is harmless is not settled yet."
+        yield from _open(shifts, blocks=not is_fixed)
+    elif stuck:
+        names = listed(dict.fromkeys(map(_name, stuck)))
+        fails, verdict = (
+            True,
+            f"No other seed reaches {names}, so it is not shown to be harmless.",
+        )
+    elif shifts.unmoved:
+        fails, verdict = (
+            False,
+            f"It is harmless as far as {len(rounds)} seeds show: {_bounds(shifts)}.",
+        )
+    else:
+        fails = is_fixed and seen.outputs_differ
+        verdict = "No printed number follows the draws, so seeds cannot show that to be harmless."
+    shown = [change for text in seen.printed for change in text.changes]
+    reproducer = next(
+        (sample.reproducer for change, sample in seen.operators[:1] if change.part == "draws"), None
+    )
+    details = [verdict, *blame.diff(shown[:2])]
+    yield Finding(
+        kind="random-stream", message=message, fails=fails, details=details, reproducer=reproducer
+    )
+
+
+def statements(seen: Watched) -> Iterator[Statement]:
+    finals = _finals(seen)
+    yield from _not_finite(finals)
+    if seen.has_other_draws:
+        yield from _of_other_draws(seen, finals)
+    elif seen.needs_statistics:
+        varying = {key for text in seen.printed for key in text.varying}
+        if seen.course.unrepeatable:
+            varying = {key for key, pairs in finals.items() if any(a != b for a, b in pairs)}
+        shifts = _judge(seen, {key: pairs for key, pairs in finals.items() if key in varying})
+        for key, moved in shifts.moved.items():
+            message = f"{_name(key)} moved {moved}"
+            yield Finding(kind="numbers", key=_name(key), message=message, fails=True)
+        yield from _open(shifts, blocks=True)
+        if shifts.unmoved:
+            yield Remark(f"Compared statistically, with no change seen: {_bounds(shifts)}.")
+        elif seen.course.unrepeatable and not (shifts.moved or shifts.open):
+            yield Untested(
+                "its results: it does not repeat itself, and prints no number to compare"
+            )
