@@ -74,8 +74,7 @@ class Clock:
         """For an instrument's own use of torch, which the other instruments leave alone."""
         earlier, self.is_ours = self.is_ours, True
         try:
-            with self.torch.no_grad():
-                yield
+            yield
         finally:
             self.is_ours = earlier
 

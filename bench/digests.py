@@ -24,11 +24,14 @@ MOST_ITEMS = 256
 
 
 def bytes_of(values: Any) -> bytes:
-    """Of a contiguous tensor on the CPU, or of an array."""
+    """Of a tensor on the CPU, or of an array."""
     if not hasattr(values, "data_ptr"):
         return bytes(values.tobytes())
+    values = values.contiguous()
     size = values.numel() * values.element_size()
-    return ctypes.string_at(values.data_ptr(), size) if values.data_ptr() else b""
+    return (
+        bytes((ctypes.c_char * size).from_address(values.data_ptr())) if values.data_ptr() else b""
+    )
 
 
 def tensors_in(value: Any, depth: int = MOST_NESTING) -> Iterator[Any]:
@@ -50,15 +53,17 @@ def plain(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"a {type(tensor).__name__} cannot be read")
-    tensor = tensor.detach().as_subclass(torch.Tensor)
+    tensor = tensor.detach()
+    if type(tensor) is not torch.Tensor:
+        tensor = tensor.as_subclass(torch.Tensor)
     if tensor.is_nested:
         tensor = torch.cat([part.reshape(-1) for part in tensor.unbind()])
     elif tensor.is_quantized:
         tensor = tensor.dequantize()
     elif tensor.layout != torch.strided:
         tensor = tensor.to_sparse().coalesce().values()
-    tensor = tensor.cpu().resolve_conj().resolve_neg()
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return tensor.cpu().resolve_neg()
 
 
 @functools.lru_cache(maxsize=None)
@@ -76,6 +81,8 @@ class Digester:
 
     def __init__(self) -> None:
         self.layouts: list[str] = []
+        self.waiting: dict[Any, bytearray] = {}
+        """By dtype. Small tensors are folded together, which is many times as fast."""
         self.checksum = self.not_finite = self.count = self.row = 0
         self.epsilon = self.squares = 0.0
         self.few: list[float] = []
@@ -84,24 +91,25 @@ class Digester:
 
     def add(self, many: Iterable[Any]) -> Digester:
         for values in many:
-            dtype = str(values.dtype).replace("torch.", "")
-            is_tensor = hasattr(values, "data_ptr")
-            self.library = sys.modules["torch" if is_tensor else "numpy"]
-            if is_tensor:
-                values = plain(values)
-            self.layouts.append(f"{dtype}{list(values.shape)}")
-            if "float" in dtype or "complex" in dtype:
-                self.epsilon = max(self.epsilon, float(self.library.finfo(values.dtype).eps))
-            flat = values.reshape(-1).contiguous() if is_tensor else values.reshape(-1)
-            if not is_tensor and "complex" in dtype:
-                flat = flat.view(flat.real.dtype)
-            for start in range(0, len(flat), ROWS * WIDTH):
-                piece = flat[start : start + ROWS * WIDTH]
-                self.checksum = zlib.crc32(bytes_of(piece), self.checksum)
-                self._fold(piece.double() if is_tensor else piece.astype("float64"))
+            name = f"{values.dtype}".replace("torch.", "")
+            if hasattr(values, "data_ptr"):
+                self.library, values = sys.modules["torch"], plain(values)
+            else:
+                self.library = sys.modules["numpy"]
+                values = (
+                    self.library.stack([values.real, values.imag], -1)
+                    if "complex" in name
+                    else values
+                )
+            self.layouts.append(f"{name}{list(values.shape)}")
+            waiting = self.waiting.setdefault(values.dtype, bytearray())
+            waiting += bytes_of(values)
+            if len(waiting) > ROWS * WIDTH:
+                self._fold_waiting()
         return self
 
     def digest(self) -> Digest:
+        self._fold_waiting()
         layout = " ".join(self.layouts)
         if len(self.layouts) > 3:
             dtypes = " ".join(sorted({one.partition("[")[0] for one in self.layouts}))
@@ -111,6 +119,17 @@ class Digester:
             marks = (self.folded @ _weights(self.library)[1]).tolist()
         norm = math.sqrt(self.squares)
         return Digest(layout, self.checksum, self.epsilon, self.not_finite, norm, marks)
+
+    def _fold_waiting(self) -> None:
+        for dtype, data in self.waiting.items():
+            self.checksum = zlib.crc32(data, self.checksum)
+            if "float" in str(dtype):
+                self.epsilon = max(self.epsilon, float(self.library.finfo(dtype).eps))
+            flat = self.library.frombuffer(data, dtype=dtype) if data else ()
+            for start in range(0, len(flat), ROWS * WIDTH):
+                piece = flat[start : start + ROWS * WIDTH]
+                self._fold(piece.double() if hasattr(piece, "double") else piece.astype("float64"))
+        self.waiting = {}
 
     def _fold(self, values: Any) -> None:
         squares = float(values @ values)

@@ -263,7 +263,7 @@ class Observer(Instrument):
         pending, stream.pending = stream.pending, None
         if len(self.events) == MOST_EVENTS:
             self.unseen.add(f"tensors after the first {MOST_EVENTS} that were kept")
-        elif pending and pending.count:
+        elif pending and pending.layouts:
             with self.clock.aside():
                 state, digest = state_of(self.torch) or 0, pending.digest()
             self.events.append(Event(key, stream.count, self.clock.events_seen, state, digest))

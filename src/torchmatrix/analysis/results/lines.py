@@ -16,14 +16,15 @@ _OF_THE_MOMENT = re.compile(
     r"^[IWEF]\d{4} [\d:.]+ +\d+|\d{4}[-/]\d\d[-/]\d\d([T_ -]\d\d[-_]\d\d[-_]\d\d)?"
     r"|\d\d/\d\d/\d{4}"
     r"|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun) \w{3} +\d+|\d{8}[-_T]\d{4,6}|\b1[5-9]\d{8}(\.\d+)?\b"
-    r"|(?<![\d.])\d+(:\d\d){1,2}([.,]\d+)?(?![\d.])|\b0x[0-9a-f]+|(?<=%)\|.*?\||, grad_fn=<\w+>"
+    r"|(?<![\d.])\d+(:\d\d){1,2}([.,]\d+)?(?![\d.])|\b0x[0-9a-f]+"
+    r"|(?<=%)\|.*?\||, grad_fn=<\w+>"
     r"|(?<![\w.])(/[\w.+@=-]+){2,}(:\d+|\", line \d+)?|\.(py|cpp|cc|cu|h):\d+"
     r"|\bv?\d+\.\d+\.\d+[\w.+]*"
 )
 _NUMBER = re.compile(
     r"(?<![A-Za-z0-9_.])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)\b)"
-    r"(?P<unit>(?:[mh]| ?(?:[nuµμm]?s|m?secs?|(?:milli)?seconds?|mins?|minutes?|hours?|[kKMGT]i?B|bytes"
-    r"|[kMG]?Hz|fps|秒|\w*/(?:s|sec|it|iter|step|epoch|batch)))\b(?! ?[:=]))?"
+    r"(?P<unit>(?:[mh]| ?(?:[nuµμm]?s|m?secs?|(?:milli)?seconds?|mins?|minutes?|hours?"
+    r"|[kKMGT]i?B|bytes|[kMG]?Hz|fps|秒|\w*/(?:s|sec|it|iter|step|epoch|batch)))\b(?! ?[:=]))?"
 )
 _MEASURED = re.compile(
     r"\w*time[sr]?|timings?|timestamp|elapsed|duration|took|eta|dt|latency|speed(up)?|throughput"

@@ -83,6 +83,12 @@ def compare(
         for gap in _gaps(baseline, run):
             spreads[gap.before.stream].append((gap.before.number, gap.size))
     bands = {stream: band(spreads[stream]) for stream in baseline.streams}
+    # What the nudged runs could not read has no band, so only a large change counts there.
+    unread = (
+        baseline.streams.keys() - {e.stream for run in nudged for e in run.events}
+        if nudged
+        else set()
+    )
     course = Course(unrepeatable=_onset(baseline, repeat) if repeat else None)
     has_rounded = False
     for gap in _gaps(baseline, candidate):
@@ -92,6 +98,7 @@ def compare(
         if is_a_choice and has_rounded and not course.fork:
             course.fork = gap
         rounding = max(within(gap.before.number), floor_of(gap.before.digest))
+        rounding = max(rounding, LARGE) if gap.before.stream in unread else rounding
         course.gaps.append(gap._replace(rounding=max(rounding, tolerance / TIMES_THE_BAND)))
         has_rounded |= gap.size > 0
     end = min((gap.since for gap in (course.fork, course.unrepeatable) if gap), default=math.inf)
