@@ -125,7 +125,7 @@ class Digester:
             self.checksum = zlib.crc32(data, self.checksum)
             if "float" in str(dtype):
                 self.epsilon = max(self.epsilon, float(self.library.finfo(dtype).eps))
-            flat = self.library.frombuffer(data, dtype=dtype) if data else ()
+            flat: Any = self.library.frombuffer(data, dtype=dtype) if data else ()
             for start in range(0, len(flat), ROWS * WIDTH):
                 piece = flat[start : start + ROWS * WIDTH]
                 self._fold(piece.double() if hasattr(piece, "double") else piece.astype("float64"))

@@ -3,7 +3,8 @@
     python repro.py
 
 It needs only torch, and inputs.pt beside it. That file holds the call and what the other release
-gave, as plain tensors. The exit status is 1 if this torch differs by more than rounding.
+gave, as plain tensors. The exit status is 1 if this torch differs by more than rounding, unless
+you pass --exit-zero.
 """
 
 from __future__ import annotations
@@ -107,9 +108,8 @@ def main() -> None:
     print(f"{call['name']}, in torch {torch.__version__} against {call['torch']}:")
     for name, gap in beyond.items():
         print(f"  {name} differs by {gap:.3g}; rounding accounts for {call['rounding'][name]:.3g}")
-    if not beyond:
-        print("  the same, to within rounding")
-    sys.exit(bool(beyond))
+    print(f"results beyond rounding: {len(beyond)}")
+    sys.exit(bool(beyond) and "--exit-zero" not in sys.argv)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def test_an_unchanged_script_passes_and_says_what_was_not_tested(project):
 
 def test_a_crash_ends_the_check_and_names_the_warning_that_announced_it(project, tmp_path):
     code = (
-        "(warnings.warn('load() will refuse this', FutureWarning) if not NEW else int('\\x1b[1mx'))"
+        "(warnings.warn('int() will refuse this', FutureWarning) if not NEW else int('\\x1b[1mx'))"
     )
     step_summary = tmp_path / "step.md"
     done = check(
@@ -54,7 +54,7 @@ def test_a_crash_ends_the_check_and_names_the_warning_that_announced_it(project,
     )
     assert findings(done) == [("crash", True)] and done.lines() == []
     assert "train.py:3: ValueError" in done.text
-    assert "announced it. FutureWarning at train.py:3: load() will refuse this" in done.text
+    assert "announced it. FutureWarning at train.py:3: int() will refuse this" in done.text
     assert step_summary.read_text().startswith("### FAIL.")
     suite = ElementTree.parse(project.path / "out/junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
@@ -117,7 +117,7 @@ def test_deprecations_in_the_baseline_are_shown_and_new_warnings_can_fail(projec
     )
     done = project.run("check", expect=1)
     assert "already deprecated: DeprecationWarning at train.py:3 (hidden by default)" in done.text
-    assert "numbers: not checked" in done.text
+    assert "its results: no model call, training step or saved tensor was seen" in done.text
 
 
 def test_a_check_never_passes_on_what_it_did_not_test(project):

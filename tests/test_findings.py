@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from torchmatrix.analysis.checks import memory
+from torchmatrix.analysis.checks import memory, notices
 from torchmatrix.analysis.checks.numbers import Numbers
 from torchmatrix.analysis.summary import Finding
 from torchmatrix.config.settings import Gate
-from torchmatrix.records.samples import Sample
+from torchmatrix.records.samples import Failure, Notice, Sample
 from torchmatrix.records.series import Series
 
 SEEDED = [0.312345, 0.323456, 0.334567, 0.301234, 0.298765]
@@ -101,3 +101,20 @@ def test_memory_is_compared_within_each_gpu_model():
 
     before, after = on_two_models(100, 500, 100, 500), on_two_models(300, 700, 300, 700)
     assert [finding.fails for finding in memory.changes(before, after, 0.1)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("category", "warning", "where", "announces"),
+    [
+        ("FutureWarning", "`torch.load` with `weights_only=False` will change", "a.py:3", True),
+        ("FutureWarning", "`torch.load` with `weights_only=False` will change", "b.py:9", True),
+        ("UserWarning", "torch.distributed is disabled, so load() is local", "a.py:3", False),
+        ("FutureWarning", "`torch.cuda.amp.autocast` is deprecated", "a.py:3", False),
+    ],
+)
+def test_a_warning_announces_only_the_crash_that_it_is_about(category, warning, where, announces):
+    error = "UnpicklingError: the default of `weights_only` in `torch.load` changed"
+    notice = Notice(category=category, message=warning, where=where)
+    baseline = Series(pilot=Sample(workload="w", environment="e", warnings=[notice]))
+    failure = Failure(status="crashed", message=error, where="a.py:3")
+    assert bool(notices.announcement(failure, baseline)) == announces

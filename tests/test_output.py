@@ -107,3 +107,13 @@ Training: 12%|#   | 12/100 [00:01<00:09, loss=0.41]
 INFO:root:accuracy: 0.9
 """
     assert numbers(output.own_log(stderr)) == {"accuracy": 0.9}
+
+
+def test_a_long_error_keeps_its_cause_and_so_does_a_chained_one():
+    frame = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
+    advice = "\n".join(["Some advice that goes on and on." * 8] * 9)
+    long = f"{frame}E: It failed.\n{advice}\nUnpickler error: Unsupported global X\n{advice}\n"
+    assert "Unsupported global X" in output.error(long)[0]
+    link = "\n\nThe above exception was the direct cause of the following exception:\n\n"
+    chained = f"{frame}KeyError: 'k'{link}{frame}RuntimeError: no\n"
+    assert output.error(chained)[0] == "RuntimeError: no (caused by KeyError: 'k')"

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -26,6 +27,7 @@ from torchmatrix.workflow.setup import set_up
 
 Shows = Callable[[str], bool | None]
 """Whether a release shows the finding. None: it cannot be told."""
+WATCHED_KEYS = ("operator ", "setting ", "tensors", "text ", "file ", "work")
 _WORDS = {True: "shows it", False: "does not show it"}
 
 
@@ -99,6 +101,10 @@ class Symptom:
         rounds = {"warning": 0, "crash": result.n and result.n + 1}.get(
             finding.kind, LEAST_AUTO_ROUNDS
         )
+        if (
+            result.computed and finding.key.startswith(WATCHED_KEYS)
+        ) or finding.kind == "random-stream":
+            rounds = 0  # the watched runs before the rounds show it
         return cls(finding, math.sqrt(ratio) if finding.kind == "speed" else None, rounds)
 
     def shown_in(self, summary: Summary) -> bool | None:
@@ -118,7 +124,11 @@ class Symptom:
 def _is_confirmed(ends: Summary, kind: str | None) -> bool:
     """Whether the two ends have shown the finding, or that there is none."""
     result = ends.candidates[0]
-    if kind and Symptom.of(result, kind):
+    symptom = Symptom.of(result, kind)
+    # No round can show anything worse than a changed result.
+    if symptom and (
+        kind or (symptom.finding.fails and symptom.finding.kind == "numbers" and not symptom.rounds)
+    ):
         return True
     open_speed = kind == "speed" and result.speed == "unclear" and result.rounds_needed
     return is_settled(ends, result.workload) and not open_speed
@@ -156,6 +166,10 @@ class Bisection:
         self.tell(f"    {one_line(symptom.finding.message, 116)}")
 
         def shows(release: str) -> bool | None:
+            script = symptom.finding.reproducer
+            if script and (answer := self._replay(ends.folder.path / script, release)) is not None:
+                self.tell(f"  {release}: {_WORDS[answer]} (in the reproducer)")
+                return answer
             summary = self._check(
                 first, release, lambda s, _: symptom.shown_in(s) is not None
             ).summary
@@ -180,19 +194,40 @@ class Bisection:
         self.tell(f"The first release that shows it is {suspects[0]}")
         return Exit.OK
 
+    def _replay(self, script: Path, release: str) -> bool | None:
+        """Whether the reproducer shows its difference in `release`. It needs torch alone."""
+        given = self.request.overrides
+        row = {
+            k: v
+            for k, v in given.get("defaults", {}).items()
+            if k in ("index", "python", "threads")
+        }
+        overrides: dict[str, Any] = {
+            **{key: given[key] for key in ("engine", "install", "device") if key in given},
+            "environments": [{**row, "torch": release}],
+            "workloads": [{"script": script.name, "args": ["--exit-zero"]}],
+            "repeats": 1,
+        }
+        progress.say(f"running the reproducer in {release}")
+        request = Request(root=str(script.parent), overrides=overrides)
+        summary = self._execute(request, f"{release}-reproducer", is_settled).summary
+        count = summary.results[0].metrics.get("results beyond rounding")
+        return None if count is None else count > 0
+
     def _check(self, first: str, release: str, settled: Settled) -> Outcome:
-        self._mind_the_disk()
-        before = set(paths.cache("environments").iterdir())
         rows = [{"torch": first}, {"torch": release}]
         overrides = {**self.request.overrides, "environments": rows}
         progress.say(f"checking {release} against {first}")
-        folder = RunFolder(self.folder / file_name(release))
-        outcome = execute(
-            set_up(self.request.but(overrides=overrides)), folder, self.reproduce, settled=settled
-        )
+        return self._execute(self.request.but(overrides=overrides), release, settled)
+
+    def _execute(self, request: Request, name: str, settled: Settled) -> Outcome:
+        self._mind_the_disk()
+        before = set(paths.cache("environments").iterdir())
+        folder = RunFolder(self.folder / file_name(name))
+        outcome = execute(set_up(request), folder, self.reproduce, settled=settled)
         if outcome.stopped_by:
             raise outcome.stopped_by
-        kept = outcome.cached.pop(outcome.summary.baseline, [])
+        kept = outcome.cached.pop(outcome.summary.baseline, []) if outcome.summary.verdict else []
         self.made += [
             f for row in outcome.cached.values() for f in row if f not in before and f not in kept
         ]

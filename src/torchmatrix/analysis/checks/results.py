@@ -195,9 +195,9 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
         return "not-repeatable", ""
     if first := course.first:
         return "rounding", (
-            f"The results differ by rounding: by {first.size:.1g} at first, in "
-            f"{tensors.described(first)}, and by {course.drift:.2g} at most. Nudging the baseline "
-            f"by rounding errors moves it by up to {max(gap.rounding for gap in course.gaps):.2g}."
+            f"The results differ by rounding. It starts at {first.size:.1g}, in "
+            f"{tensors.described(first)}, and reaches {course.drift:.2g}. Nudging the baseline by "
+            f"rounding errors moves it by up to {max(gap.rounding for gap in course.gaps):.2g}."
         )
     rounded = [change for text in seen.printed + seen.files.texts for change in text.rounded]
     if rounded or seen.files.rounded:

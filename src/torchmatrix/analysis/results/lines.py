@@ -23,8 +23,8 @@ _OF_THE_MOMENT = re.compile(
 )
 _NUMBER = re.compile(
     r"(?<![A-Za-z0-9_.])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)\b)"
-    r"(?P<unit>(?:[mh]| ?(?:[nuµμm]?s|m?secs?|(?:milli)?seconds?|mins?|minutes?|hours?"
-    r"|[kKMGT]i?B|bytes|[kMG]?Hz|fps|秒|\w*/(?:s|sec|it|iter|step|epoch|batch)))\b(?! ?[:=]))?"
+    r"(?P<unit>(?: ?(?:\w*/(?:s|sec|it|iter|step|epoch|batch)|[nuµμm]?s|m?secs?|(?:milli)?seconds?"
+    r"|mins?|minutes?|hours?|[kKMGT]i?B|bytes|[kMG]?Hz|fps|秒)|[mh])\b(?! ?[:=]))?"
 )
 _MEASURED = re.compile(
     r"\w*time[sr]?|timings?|timestamp|elapsed|duration|took|eta|dt|latency|speed(up)?|throughput"
@@ -50,7 +50,7 @@ class PrintedLine(NamedTuple):
     """How many lines came before it."""
     text: str
     words: str
-    """All but its figures."""
+    """All but its figures, each of which is a null character."""
     figures: tuple[Figure, ...]
 
 
@@ -76,7 +76,7 @@ def _split(place: int, text: str) -> PrintedLine:
         if match["unit"] or (is_named and _is_measured(before)):
             words.append(f"{before}~")
         else:
-            words.append(f"{before}#")
+            words.append(f"{before}\0")
             figures.append(Figure(label, match[1]))
     # Padding and rules follow the width of the figures.
     joined = re.sub(r"[\s\u2500-\u259f]+", " ", "".join([*words, masked[end:]]))

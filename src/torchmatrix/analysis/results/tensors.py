@@ -71,6 +71,16 @@ def _onset(baseline: Computation, repeat: Computation) -> Gap | None:
     return first if is_large else None
 
 
+def _is_a_choice(gap: Gap, most_nudged: float) -> bool:
+    """A model is given another token or state. What the nudges ever do, rounding may do now."""
+    jumps = gap.size > 0 if not gap.before.digest.epsilon else gap.is_beyond and gap.size > LARGE
+    return (
+        gap.place.what == "inputs"
+        and jumps
+        and most_nudged > min(gap.size / TIMES_THE_BAND, LARGE * 100)
+    )
+
+
 def compare(
     baseline: Computation,
     candidate: Computation,
@@ -93,13 +103,12 @@ def compare(
     has_rounded = False
     for gap in _gaps(baseline, candidate):
         within = bands[gap.before.stream]
-        # An input that the nudges change at all, rounding may change at any time.
-        is_a_choice = gap.place.what == "inputs" and min(gap.size, within(10**15)) > LARGE
-        if is_a_choice and has_rounded and not course.fork:
-            course.fork = gap
         rounding = max(within(gap.before.number), floor_of(gap.before.digest))
         rounding = max(rounding, LARGE) if gap.before.stream in unread else rounding
-        course.gaps.append(gap._replace(rounding=max(rounding, tolerance / TIMES_THE_BAND)))
+        gap = gap._replace(rounding=max(rounding, tolerance / TIMES_THE_BAND))
+        if has_rounded and not course.fork and _is_a_choice(gap, within(10**15)):
+            course.fork = gap
+        course.gaps.append(gap)
         has_rounded |= gap.size > 0
     end = min((gap.since for gap in (course.fork, course.unrepeatable) if gap), default=math.inf)
     course.gaps = [gap for gap in course.gaps if gap.before.at <= end]

@@ -1,0 +1,190 @@
+"""What `check` says of a program's results, with nothing declared."""
+
+import subprocess
+import sys
+
+import pytest
+from support.cli import Project
+
+PLAIN = "import json, os, random, sys, time\nNEW = os.environ.get('PLANT') == 'new'\n"
+
+
+def check(project, code, plants=("new",), python=sys.executable, repeats=3, expect=None, **keys):
+    project.write("train.py", code)
+    rows = [{"name": name, "env": {"PLANT": name}} for name in ("old", *plants)]
+    keys = {"workloads": ["train.py"], **keys}
+    project.matrix(defaults={"interpreter": python}, environments=rows, repeats=repeats, **keys)
+    return project.run("check", expect=expect)
+
+
+def failures(result):
+    return [f["message"] for f in result["findings"] if f["fails"] and f["kind"] != "speed"]
+
+
+def test_changed_words_and_files_fail_and_are_shown(project):
+    code = """
+print("prediction:", "dog" if NEW else "cat")
+open("table.csv", "w").write(f"time,score\\n{time.time() % 9},{0.5 + NEW}\\n")
+json.dump({"best": [1, 2 + NEW], "same": 3}, open("best.json", "w"))
+open("blob", "wb").write(bytes([0, NEW]))
+NEW or open("only.txt", "w").close()
+"""
+    done = check(project, PLAIN + code, expect=1)
+    assert sorted(failures(done.results["new"])) == [
+        "its output changes at line 1: its words differ",
+        "the file best.json changes at line 2: best went from 2 to 3",
+        "the file blob changes: its bytes differ",
+        "the file only.txt changes: it is no longer written",
+        "the file table.csv changes at line 2: score went from 0.5 to 1.5",
+    ]
+    assert "- prediction: cat + prediction: dog" in done.text
+    assert 'diff added">+ prediction: dog' in (done.folder / "report.html").read_text()
+
+
+def test_echoed_settings_are_never_called_the_same_and_cost_one_run_a_row(project):
+    done = check(project, PLAIN + "print('batch_size: 12')", expect=0)
+    assert done.stdout.startswith("PASS. No computed result was observed.")
+    assert "may only echo settings" in done.text and "identical" not in done.text
+    assert [run["purpose"] for run in done.lines("watches")] == ["watch", "watch"]
+
+
+def test_a_timer_passes_and_an_unseeded_shift_does_not(project):
+    timer = "t = time.time(); time.sleep(0.02 - 0.01 * NEW); print(f'cost {time.time() - t:.2f}')"
+    assert not failures(check(project, PLAIN + timer).results["new"])
+    shift = "print('accuracy', random.SystemRandom().gauss(0.8 - 0.4 * NEW, 0.01))"
+    result = check(project, PLAIN + shift, repeats=8, expect=1).results["new"]
+    assert failures(result)[0].startswith("accuracy moved by -0.")
+
+
+@pytest.mark.parametrize(("rtol", "status"), [(0.5, 0), (0.001, 1)])
+def test_an_explicit_tolerance_keeps_its_meaning(project, rtol, status):
+    check(
+        project, PLAIN + "print('loss:', 1.1 if NEW else 1.0)", gate={"rtol": rtol}, expect=status
+    )
+
+
+def test_declared_metrics_replace_the_rest_of_the_output(project):
+    workload = {"script": "train.py", "metrics": {"loss": r"loss (\S+)"}}
+    check(project, PLAIN + "print('loss 0.5 other', NEW)", workloads=[workload], expect=0)
+
+
+def test_a_swallowed_error_fails_and_a_librarys_new_log_line_does_not(project):
+    code = """
+if NEW: print("using another backend", file=sys.stderr)
+try: int(os.environ["PLANT"] == "bad" and "x")
+except ValueError: __import__("traceback").print_exc()
+"""
+    done = check(project, PLAIN + code, plants=("new", "bad"))
+    assert not failures(done.results["new"])
+    assert "a new traceback, of ValueError" in failures(done.results["bad"])[0]
+
+
+def test_a_secret_in_the_output_or_a_file_is_not_stored(project):
+    project.env["API_TOKEN"] = secret = "a-long-secret-value"
+    code = "t = os.environ['API_TOKEN']; print(t); open('f.txt', 'w').write(t)"
+    done = check(project, PLAIN + code)
+    assert not [f for f in done.folder.rglob("*.*") if secret.encode() in f.read_bytes()]
+
+
+# Without an optimizer, torch starts in half the time.
+SALIENCY = """
+import os, torch
+from torch import nn
+from torch.nn import functional as F
+PLANT = os.environ["PLANT"]
+if PLANT == "rounding":
+    linear = F.linear
+    F.linear = lambda x, w, b: linear(x.double(), w.double(), b.double()).float()
+torch.manual_seed(3)
+model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64, 1e-6 if PLANT == "default" else 1e-5))
+for row in torch.randn(3 if PLANT == "less" else 12, 4, 64):
+    F.softsign(model(row)).square().sum().backward()
+torch.save({"gradient": model[0].weight.grad, "options": os.stat_result(range(10))}, "out.pt")
+print(f"largest gradient {model[0].weight.grad.max():.7f}")
+"""
+PATCH = """
+import torch.nn.functional as F
+F.softsign = lambda x: x / (x.abs() + 1.001)
+"""
+
+
+@pytest.fixture(scope="module")
+def judged(tmp_path_factory, real_torch):
+    project = Project(tmp_path_factory.mktemp("judged"), {})
+    patches = project.write("patches/sitecustomize.py", PATCH).parent
+    rows = [
+        {"name": name, "env": {"PLANT": name}} for name in ("old", "rounding", "default", "less")
+    ]
+    rows.append({"name": "operator", "env": {"PLANT": "", "PYTHONPATH": patches}})
+    project.write("train.py", SALIENCY)
+    project.matrix(
+        defaults={"interpreter": real_torch}, environments=rows, workloads="train.py", repeats=1
+    )
+    return project.finish(project.start("check"), expect=1, timeout=900), patches
+
+
+together = pytest.mark.xdist_group("judged")
+
+
+@together
+def test_rounding_passes_with_its_size_and_is_plotted(judged):
+    done, _ = judged
+    result = done.results["rounding"]
+    assert (failures(result), result["computed"]["outcome"]) == ([], "rounding")
+    assert all(0 < size < band for _, size, band in result["computed"]["distances"])
+    assert "Results against rounding" in (done.folder / "report.html").read_text()
+    assert done.stdout.index("  compared") < done.stdout.index("  not tested")
+
+
+@together
+def test_a_default_and_less_work_are_named(judged):
+    results = judged[0].results
+    assert "LayerNorm's eps is 1e-06, and was 1e-05 (train.py:11)" in failures(results["default"])
+    assert "it does other work: 3 backward passes against 12" in " ".join(failures(results["less"]))
+    assert results["less"]["speed"] == "unclear"
+
+
+@together
+def test_an_operator_is_named_with_its_line_and_a_reproducer(judged, real_torch):
+    done, patches = judged
+    finding = done.results["operator"]["findings"][0]
+    assert finding["message"].startswith("F.softsign at train.py:11 gives another output")
+    assert "in float64" in finding["details"][0]
+    script = done.folder / finding["reproducer"]
+    statuses = [
+        subprocess.run([real_torch, script], env=env, capture_output=True).returncode
+        for env in ({}, {"PYTHONPATH": patches})
+    ]
+    assert statuses == [0, 1]
+
+
+EVERYTHING = """
+import hashlib, torch
+from torch import nn
+layer = nn.TransformerEncoderLayer(8, 2, 16, 0.1, batch_first=True)
+head = nn.Linear(8, 1)
+compiled = torch.compile(head, backend="aot_eager")
+optimizers = [torch.optim.Adam(layer.parameters()), torch.optim.SGD(head.parameters(), 0.1)]
+loader = torch.utils.data.DataLoader(torch.randn(16, 3, 8), 2, shuffle=True, num_workers=1)
+for number, batch in enumerate(loader):
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = compiled(layer(batch)).square().mean()
+    loss.backward()
+    for optimizer in optimizers * (number % 2):
+        optimizer.step()
+        optimizer.zero_grad()
+with torch.inference_mode():
+    values = layer.eval()(batch).flatten().tolist() + torch.rand(2).tolist()
+print("bits", hashlib.sha256(repr(values).encode()).hexdigest())
+print("graphs", torch._dynamo.utils.counters["stats"]["unique_graphs"])
+"""
+
+
+def test_watching_changes_no_bit_and_sees_every_step(project, real_torch):
+    done = check(project, EVERYTHING, python=real_torch, repeats=1)
+    watched, _ = done.lines("watches")
+    unwatched = (done.folder / "logs/train-old-round1.log").read_text()
+    assert watched["printed"]["stdout"] in unwatched and "graphs 1" in unwatched
+    assert watched["computation"]["work"] == {"steps": 8, "backward passes": 8, "module calls": 17}
+    assert done.results["new"]["computed"]["outcome"] == "identical"
+    assert "the module calls inside compiled code" in done.summary["not_tested"]
