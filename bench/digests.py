@@ -12,6 +12,7 @@ import math
 import random
 import sys
 import zlib
+from collections.abc import Mapping
 from typing import Any, Iterable, Iterator
 
 from .protocol import Digest
@@ -41,8 +42,8 @@ def tensors_in(value: Any, depth: int = MOST_NESTING) -> Iterator[Any]:
         yield value
         return
     if hasattr(type(value), "__dataclass_fields__") or hasattr(type(value), "arg_constraints"):
-        value = value if isinstance(value, dict) else getattr(value, "__dict__", ())
-    items = list(value.values()) if isinstance(value, dict) else value
+        value = value if isinstance(value, Mapping) else getattr(value, "__dict__", ())
+    items = list(value.values()) if isinstance(value, Mapping) else value
     if depth and isinstance(items, (list, tuple)):
         for item in items[:MOST_ITEMS]:
             yield from tensors_in(item, depth - 1)
@@ -83,7 +84,7 @@ class Digester:
         self.layouts: list[str] = []
         self.waiting: dict[Any, bytearray] = {}
         """By dtype. Small tensors are folded together, which is many times as fast."""
-        self.checksum = self.not_finite = self.count = self.row = 0
+        self.checksum = self.whole_checksum = self.not_finite = self.count = self.row = 0
         self.epsilon = self.squares = 0.0
         self.few: list[float] = []
         self.folded: Any = None
@@ -118,13 +119,19 @@ class Digester:
         if self.count > MARKS:
             marks = (self.folded @ _weights(self.library)[1]).tolist()
         norm = math.sqrt(self.squares)
-        return Digest(layout, self.checksum, self.epsilon, self.not_finite, norm, marks)
+        return Digest(
+            layout, self.checksum, self.whole_checksum, self.epsilon, self.not_finite, norm, marks
+        )
 
     def _fold_waiting(self) -> None:
+        floats = [dtype for dtype in self.waiting if "float" in str(dtype)]
+        self.epsilon = max([self.epsilon, *(float(self.library.finfo(d).eps) for d in floats)])
         for dtype, data in self.waiting.items():
             self.checksum = zlib.crc32(data, self.checksum)
-            if "float" in str(dtype):
-                self.epsilon = max(self.epsilon, float(self.library.finfo(dtype).eps))
+            if dtype not in floats:
+                self.whole_checksum = zlib.crc32(data, self.whole_checksum)
+                if self.epsilon:
+                    continue
             flat: Any = self.library.frombuffer(data, dtype=dtype) if data else ()
             for start in range(0, len(flat), ROWS * WIDTH):
                 piece = flat[start : start + ROWS * WIDTH]
@@ -133,8 +140,8 @@ class Digester:
 
     def _fold(self, values: Any) -> None:
         squares = float(values @ values)
-        if not squares < 1e200:
-            finite = abs(values) < 1e90
+        if not squares < 1e8:
+            finite = (values < 1e90) & (values > -1e8) & (values != -1e4) & (values != -65504)
             self.not_finite += len(values) - int(finite.sum())
             values = self.library.where(finite, values, self.library.zeros_like(values))
             squares = float(values @ values)
@@ -142,8 +149,8 @@ class Digester:
         self.count += len(values)
         self.few += values.tolist() if self.count <= MARKS else []
         rows, columns = _weights(self.library)
-        if self.folded is None:
-            self.folded = columns[:, 0] * 0
+        # A copy, since the last one may have been made in inference mode.
+        self.folded = columns[:, 0] * 0 if self.folded is None else self.folded + 0
         whole, rest = divmod(len(values), WIDTH)
         weights = rows[self.row % ROWS :]
         if whole:

@@ -9,6 +9,7 @@ import contextlib
 import csv
 import importlib
 import io
+import itertools
 import json
 import os
 import pickle
@@ -24,6 +25,7 @@ MOST_FILES = 200
 MOST_TEXT = 256 * 1024
 MOST_TEXT_IN_ALL = 1024 * 1024
 MOST_JSON_BYTES = 20 << 20
+MOST_VALUES = 300_000
 MOST_GROUPS = 16
 _REBUILDERS = {
     *("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter", "Size", "OrderedDict"),
@@ -77,25 +79,25 @@ def _load(path: str) -> Any:
     raise ValueError("no known format")
 
 
-def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, dict) and len(path) < 12:
-        for key in sorted(value, key=str):
-            yield from _leaves(value[key], (*path, str(key)))
-    elif isinstance(value, (list, tuple)) and len(path) < 12:
-        for item in value:
-            yield from _leaves(item, path)
-    else:
+def _leaves(
+    value: Any, path: tuple[str, ...] = (), parents: tuple[int, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if not isinstance(value, (dict, list, tuple)):
         yield path, value
+    elif id(value) not in parents:  # a configuration may link back to its parent
+        for key in sorted(value, key=str) if isinstance(value, dict) else range(len(value)):
+            name = (str(key),) if isinstance(value, dict) else ()
+            yield from _leaves(value[key], path + name, (*parents, id(value)))
 
 
 def _values(content: Any) -> dict[str, Any]:
     """Arrays become digests, a few to a file. Every other value becomes a line of text."""
     arrays, lines = [], []
-    for path, value in _leaves(content):
+    for path, value in itertools.islice(_leaves(content), MOST_VALUES):
         is_numeric = getattr(getattr(value, "dtype", None), "kind", "f") in "biufc"
         if getattr(value, "ndim", 0) and is_numeric:
             arrays.append((path, value))
-        elif not isinstance(value, (type, dict, list, tuple)):
+        elif not isinstance(value, type):
             shown = value.tolist() if hasattr(value, "tolist") else value
             lines.append(f"{' '.join(path)}: {shown!r}")
     depth = next((d for d in (2, 1) if len({path[:d] for path, _ in arrays}) <= MOST_GROUPS), 0)

@@ -78,9 +78,12 @@ class Digest(NamedTuple):
     layout: str
     """Their dtypes and shapes."""
     checksum: int
+    whole_checksum: int
+    """Of those with whole numbers. They are not projected beside floats, which they would drown."""
     epsilon: float
     """Of the coarsest dtype, and 0 for whole numbers."""
     not_finite: int
+    """With the values that mask a logit, such as -1e9."""
     norm: float
     marks: List[float]  # noqa: UP006
     """Random projections of the values, or the values themselves if they are few."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 import weakref
 from typing import Any
 
 from .frames import users_line
 
+_WORD = re.compile(r"[\w.-]{0,19}")  # longer text is no option, and may be a key
 MOST_CHANGES = 1000
 MOST_NAMES = 500
 
@@ -49,6 +51,6 @@ class SettingsLog:
     def _note(self, name: str, values: list[Any], step: int, at: int) -> None:
         if name in self.values or len(self.values) < MOST_NAMES:
             taken = self.values.setdefault(name, [])
-            values = [value[:80] if isinstance(value, str) else value for value in values[:16]]
+            values = [v for v in values[:16] if not isinstance(v, str) or _WORD.fullmatch(v)]
             if len(taken) < MOST_CHANGES and (not taken or taken[-1]["values"] != values):
                 taken.append({"values": values, "step": step, "at": at, "where": users_line()})

@@ -72,7 +72,7 @@ def test_a_segmentation_fault_names_the_users_line(project):
         ("NEW and torch.rand(); print('loss:', torch.rand())", [("random-stream", False)]),
         (
             "torch.manual_seed(1); NEW and torch.rand(); print('x:', torch.rand())",
-            [("random-stream", True)],
+            [("random-stream", True)],  # five seeds do not show it to be harmless
         ),
         ("torch.manual_seed(time.time_ns()); torch.rand(); print('x: 1')", []),
         (

@@ -6,6 +6,7 @@ and does nothing inside code that is being compiled or traced.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import math
@@ -110,6 +111,9 @@ class Observer(Instrument):
     def stop(self) -> dict[str, object]:
         for key, stream in self.streams.items():
             self._keep(key, stream)
+        for key in self.streams.keys() - {event.stream for event in self.events}:
+            if (facts := self.streams[key].facts)["what"] == "outputs":
+                self.unseen.add(f"the outputs of {facts['owner']} at {facts['where']}")
         streams = {key: {**s.facts, "count": s.count} for key, s in self.streams.items()}
         computation = {
             "streams": streams,
@@ -264,9 +268,9 @@ class Observer(Instrument):
         if len(self.events) == MOST_EVENTS:
             self.unseen.add(f"tensors after the first {MOST_EVENTS} that were kept")
         elif pending and pending.layouts:
-            with self.clock.aside():
+            with self.clock.aside(), contextlib.suppress(Exception):  # `stop` lists an empty stream
                 state, digest = state_of(self.torch) or 0, pending.digest()
-            self.events.append(Event(key, stream.count, self.clock.events_seen, state, digest))
+                self.events.append(Event(key, stream.count, self.clock.events_seen, state, digest))
 
 
 INSTRUMENT = Observer

@@ -121,6 +121,8 @@ class Nudger(Instrument):
             moved = torch.where(
                 values == values.round(), values, values * factors.view(values.shape)
             )
+            # Nor does a probability or a tanh ever round out of its range.
+            moved = torch.where((values.abs() < 1) & (moved.abs() >= 1), values, moved)
             with contextlib.suppress(RuntimeError):  # an expanded result cannot be written
                 values.copy_(moved)
                 self.count += 1

@@ -1,4 +1,4 @@
-"""For rounds that compare results over seeds. It costs about a microsecond a step.
+"""For runs that compare results over seeds. It costs about a microsecond a step.
 
 It adds its option to each seed that the program gives torch, and reports the last losses.
 """
@@ -28,6 +28,7 @@ class Reseeder(Instrument):
         super().__init__(clock, offset)
         self.offset = offset
         self.fixes_seed = False
+        self.passes = 0
         self.losses: deque[Any] = deque(maxlen=LAST_LOSSES)
 
     def attach(self, torch: Any) -> None:
@@ -35,11 +36,13 @@ class Reseeder(Instrument):
             for name in ("manual_seed", "manual_seed_all"):
                 if hasattr(owner, name):
                     setattr(owner, name, self._shifted(getattr(owner, name)))
+        if self.offset:
+            torch.manual_seed(self.clock.job.seed)
         if hasattr(torch, "autograd"):
             before_call(torch.autograd, "backward", self._note)
 
     def stop(self) -> dict[str, object]:
-        finals = {}
+        finals: dict[str, float] = {"backward passes": self.passes} if self.passes else {}
         with contextlib.suppress(Exception):  # none, or some that cannot be read
             total = sum(float(loss.mean()) for loss in self.losses)
             finals["the last losses"] = total / len(self.losses)
@@ -54,6 +57,7 @@ class Reseeder(Instrument):
         return shifted
 
     def _note(self, tensors: Any, *_: object, **__: object) -> None:
+        self.passes += 1
         if hasattr(tensors, "detach"):
             self.losses.append(tensors.detach())
 

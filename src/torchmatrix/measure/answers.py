@@ -5,7 +5,7 @@ import signal
 from typing import Any
 
 from torchmatrix.analysis.results import lines
-from torchmatrix.basics.text import duration, printable, redact
+from torchmatrix.basics.text import HIDDEN, duration, printable, redact
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.advice import with_advice
 from torchmatrix.measure import output
@@ -13,6 +13,10 @@ from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.sampler import Entry
 from torchmatrix.records.samples import Failure, Notice, Sample
 
+_NAMED_SECRET = re.compile(  # in a configuration that the workload prints or saves
+    r"""(?i)((?:token|secret|password|credentials?|[_ ]key|apikey)['"]? ?[:=] ?['"]?)"""
+    r"(?=[^\s,]*[a-df-z])[\w+/=.-]{8,}"
+)
 _NO_COMPILER = re.compile(
     r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file"
 )
@@ -71,12 +75,10 @@ def _without_secrets(value: Any, entry: Entry) -> Any:
         return {key: _without_secrets(item, entry) for key, item in value.items()}
     if isinstance(value, list) and value and isinstance(value[0], dict | str):
         return [_without_secrets(item, entry) for item in value]
-    is_text = isinstance(value, str)
-    return (
-        redact(value.encode(errors="replace").decode(), entry.contender.variables)
-        if is_text
-        else value
-    )
+    if not isinstance(value, str):
+        return value
+    text = redact(value.encode(errors="replace").decode(), entry.contender.variables)
+    return _NAMED_SECRET.sub(rf"\1{HIDDEN}", text)
 
 
 def _as_compared(entry: Entry, workload: Workload, fields: dict[str, Any]) -> dict[str, Any]:

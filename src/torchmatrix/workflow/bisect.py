@@ -109,13 +109,18 @@ class Symptom:
 
     def shown_in(self, summary: Summary) -> bool | None:
         result, sought = summary.candidates[0], (self.finding.kind, self.finding.key)
-        if not self.ratio and any((f.kind, f.key) == sought for f in result.findings):
+        found = [f for f in result.findings if (f.kind, f.key) == sought]
+        # Whether other draws are harmless takes rounds, and is not what is looked for.
+        is_as_bad = [f.fails >= self.finding.fails or f.kind == "random-stream" for f in found]
+        if not self.ratio and any(is_as_bad):
             return True
         if any(row.status != "ok" for row in summary.results):
             return None
         if not self.ratio:
             cleared = result.n >= self.rounds and self.finding.key not in result.undecided
-            return False if cleared else None
+            is_blind = result.computed and result.computed.outcome == "not-observed"
+            is_of_tensors = self.finding.key.startswith(("operator", "setting", "tensors"))
+            return False if cleared and not (is_blind and is_of_tensors) else None
         timing = result.parts.get(self.finding.key, result)
         low, high = timing.ratio_low or 0, timing.ratio_high or math.inf
         return None if low <= self.ratio <= high else (low > self.ratio) == (self.ratio > 1)

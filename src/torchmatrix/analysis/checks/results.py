@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from typing import Any
 
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
@@ -13,6 +14,7 @@ from torchmatrix.analysis.summary import Computed, Finding, ResultsOutcome
 from torchmatrix.basics.text import listed, one_line
 
 CHAOS = 0.1
+SIMILAR = 0.55
 MOST_PLOTTED = 200
 
 
@@ -21,21 +23,13 @@ def is_watched(pair: Pair) -> bool:
     return all(s.pilot and s.pilot.printed is not None for s in (pair.baseline, pair.candidate))
 
 
-def other_work(pair: Pair) -> list[str]:
-    """The counts that differ, unless they also differ between the baseline's own runs."""
-    if not is_watched(pair):
-        return []
-    seen = Watched(pair)
-    found = []
-    for name, before in seen.old.work.items():
-        after = seen.new.work.get(name, before)
-        counts = {before, *(run.work.get(name, before) for run in seen.controls)}
-        if after in counts:
-            continue
-        is_free = len(counts) > 1 or seen.course.fork or seen.has_other_draws
-        if not is_free or not min(counts) / 2 <= after <= 2 * max(counts):
-            found.append(f"{after:,} {name} against {before:,}")
-    return found
+def other_work(pair: Pair) -> bool:
+    counts = [
+        s.computation.work
+        for series in (pair.baseline, pair.candidate)
+        if (s := series.watches.get("watch")) and s.computation
+    ]
+    return len(counts) == 2 and counts[0] != counts[1] and bool(Watched(pair).other_work)
 
 
 def _is_more_exact(seen: Watched, index: int) -> bool:
@@ -47,8 +41,6 @@ def _is_more_exact(seen: Watched, index: int) -> bool:
 def _of_tensors(seen: Watched) -> Iterator[Statement]:
     course, gate = seen.course, seen.pair.run.settings.gate
     parting = course.parting
-    if parting and seen.has_other_draws and seen.follows_draws(parting):
-        parting = None
     shows = bool(parting or (seen.outputs_differ and not seen.has_other_draws))
     causes = []
     for index, (change, sample) in enumerate(seen.operators):
@@ -56,7 +48,7 @@ def _of_tensors(seen: Watched) -> Iterator[Statement]:
             is_first = sample.replay and change == sample.replay.changes[0]
             fails = shows or not (gate.sets_rtol or _is_more_exact(seen, index))
             causes.append(blame.of_operator(change, sample.reproducer if is_first else None, fails))
-    for setting in seen.settings if course.first else []:
+    for setting in seen.settings if seen.whole_course.first else []:
         explains = parting and setting.before.at <= parting.before.at
         if explains or (setting.is_a_quantity and not gate.sets_rtol):
             causes.append(blame.of_setting(setting))
@@ -66,21 +58,32 @@ def _of_tensors(seen: Watched) -> Iterator[Statement]:
     ):
         yield blame.of_parting(parting, bool(causes))
     elif parting:
-        failure = next(s.failure for s in seen.pair.baseline.watches.values() if s.failure)
         text = f"whether {tensors.described(parting)} differ by rounding: the nudged runs failed"
-        yield Untested(f"{text} ({one_line(failure.message, 120)})", blocks=True)
+        yield Untested(text, blocks=True)
+    if shows and seen.redrawn and not (causes or seen.has_other_draws):
+        yield Remark(
+            f"{listed(map(blame.with_line, seen.redrawn))} also draws other numbers. That may be "
+            "the cause, if the program gives it a generator of its own."
+        )
 
 
 def _is_luck(seen: Watched, text: TextComparison, change: TextChange) -> bool:
-    """A coarse number that each row also gives in the other's value is not shown to be exact."""
-    if not (change.before and change.after and change.slot is not None) or seen.old.events:
+    """A coarse number may repeat by luck. The rounds show whether it varies after all."""
+    is_random = seen.has_other_draws or seen.course.unrepeatable
+    if not (change.before and change.after and change.slot is not None):
         return False
     key = lines.key_of(text.source, change.before, change.slot)
     rounds = seen.pair.candidate.paired_with(seen.pair.baseline)
     old, new = (line.figures[change.slot].value for line in (change.before, change.after))
     given = [(base.finals.get(key), own.finals.get(key)) for base, own in rounds]
     varies = len({base for base, _ in given}) > 1 or len({own for _, own in given}) > 1
-    if is_luck := varies and any(base == new or own == old for base, own in given):
+    crosses = not seen.old.events and any(base == new or own == old for base, own in given)
+    # A series is known to the rounds by its last value alone, so nudges and seeds speak for it.
+    moves = is_random and any(
+        other.before and other.before.words == change.before.words and other.slot == change.slot
+        for other in text.rounded
+    )
+    if is_luck := bool(moves or (varies and (is_random or crosses))):
         text.varying.add(key)
     return is_luck
 
@@ -89,30 +92,26 @@ def _is_chatter(source: str, changes: list[TextChange]) -> bool:
     """Libraries add lines to a log, and keys to a checkpoint, that say nothing of the results."""
     if source != "stderr" and not re.search(r"\.(pt|pth|ckpt|bin|tar|pkl|pickle)$", source):
         return False
-    if any(change.after and change.after.text.startswith("Traceback (") for change in changes):
-        return False
-    return all(not c.before or not (c.after or c.before.figures) for c in changes)
+    for old, new, _ in changes:
+        is_edit = old and new and SequenceMatcher(None, old.words, new.words).ratio() > SIMILAR
+        if is_edit or (old and old.figures) or (new and new.is_traceback):
+            return False
+    return True
 
 
 def _of_outputs(seen: Watched) -> Iterator[Statement]:
-    course, drawn = seen.course, seen.has_other_draws
     tie = ", because rounding broke a near tie, as it does in the baseline's nudged runs"
     for text in seen.printed + seen.files.texts:
         changes = [change for change in text.changes if not _is_luck(seen, text, change)]
-        if drawn:
-            start = seen.redrawn_from_line if text.source == "stdout" else 0
-            changes = [change for change in changes if change.place < (start or 0)]
-        if course.fork and (shown := sorted(changes + text.rounded, key=lambda c: c.place)):
-            yield blame.of_text(text.source, shown, False, tie)
-        elif changes and not course.unrepeatable:
+        chosen = [change for change in text.rounded if change.slot is None or seen.course.fork]
+        if changes:
             yield blame.of_text(text.source, changes, not _is_chatter(text.source, changes))
-        elif words := [change for change in text.rounded if change.slot is None and not drawn]:
-            yield blame.of_text(text.source, words, False, tie)
-    if not (drawn or course.fork or course.unrepeatable):
-        for name, how in {change.name: change.how for change in seen.files.changes[::-1]}.items():
-            message = f"the file {name} changes: {how}"
-            yield Finding(kind="numbers", key=f"file {name}", message=message, fails=True)
-    if counts := other_work(seen.pair):
+        elif chosen and not seen.has_other_draws:
+            yield blame.of_text(text.source, chosen, False, tie)
+    for name, how in {change.name: change.how for change in seen.files.changes[::-1]}.items():
+        message = f"the file {name} changes: {how}"
+        yield Finding(kind="numbers", key=f"file {name}", message=message, fails=True)
+    if counts := seen.other_work:
         message = f"it does other work: {listed(counts)}"
         yield Finding(kind="numbers", key="work", message=message, fails=True)
 
@@ -123,14 +122,18 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
         if (watch := series.watches.get("watch")) and watch.failure:
             yield f"its tensors: a watched run failed ({one_line(watch.failure.message, 120)})"
     yield from dict.fromkeys(seen.old.unseen + seen.new.unseen)
-    if course.fork:
+    if seen.drawn_gap:
+        yield f"tensors from {tensors.described(seen.drawn_gap)} on, which follow other draws"
+    elif course.fork:
         yield f"tensors from {tensors.described(course.fork)} on, where the runs chose differently"
     elif (
         lost := next((gap for gap in course.gaps if gap.rounding > CHAOS), None)
     ) and course.first:
         start = tensors.described(lost)
         yield f"small changes from {start} on, which rounding alone moves by over {CHAOS:.0%}"
-    if not seen.needs_statistics and (varying := {key for text in texts for key in text.varying}):
+    if not (seen.needs_statistics or seen.has_other_draws) and (
+        varying := {key for text in texts for key in text.varying}
+    ):
         names = dict.fromkeys(key.partition("\t")[0] for key in sorted(varying))
         yield f"numbers that differ between two runs of one row: {listed(names)}"
     if count := sum(text.varying_lines for text in texts):
@@ -154,7 +157,8 @@ def _compared(seen: Watched) -> list[str]:
         found.append(f"the loss, gradients and parameters of {count(steps, 'step')}")
     elif passes := work.get("backward passes"):
         found.append(f"the loss and gradients of {passes:,} backward pass{'es' * (passes != 1)}")
-    if calls := work.get("module calls"):
+    has_outputs = any(event.stream.startswith("outputs") for event in seen.old.events)
+    if has_outputs and (calls := work.get("module calls")):
         found.append(f"the inputs and outputs of {count(calls, 'module call')}")
     if printed := sum(text.lines for text in seen.printed):
         numbers = sum(text.numbers for text in seen.printed)
@@ -172,7 +176,7 @@ def _sees_results(seen: Watched) -> bool:
     follows_seed = len({tuple(sample.finals.items()) for sample in rounds}) > 1
     is_declared = bool(seen.pair.workload.metrics) or not seen.pair.workload.traits.prints
     return (
-        bool(seen.old.events and seen.new.events)
+        any(gap.place.what not in ("weights", "inputs") for gap in seen.course.gaps)
         or seen.files.has_tensors
         or follows_seed
         or is_declared

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from torchmatrix.basics.protocol import Digest
 
 UNLIKE = 1e6
-"""The distance between tensors of other shapes or dtypes, or with other values not finite."""
+"""The distance between tensors of other shapes or dtypes, other infinities, or other labels."""
 NUDGE_SIZE = 8
 FLOAT32_EPSILON = 2.0**-23
 
@@ -18,6 +18,8 @@ def distance(before: Digest, after: Digest) -> float:
         return UNLIKE
     if before.checksum == after.checksum:
         return 0
+    if before.epsilon and before.whole_checksum != after.whole_checksum:
+        return UNLIKE
     squares = sum((a - b) ** 2 for a, b in zip(before.marks, after.marks, strict=False))
     return float(min(max(squares**0.5 / (before.norm or after.norm or 1), 1e-18), UNLIKE))
 

@@ -88,7 +88,7 @@ def diff(changes: list[TextChange]) -> Iterator[str]:
             if line:
                 yield f"{mark} {'...' * bool(start)}{one_line(line.text[start:], 94)}"
     if len(pairs) > MOST_DIFF_LINES // 2:
-        yield f"and {len(pairs) - MOST_DIFF_LINES // 2} more lines"
+        yield f"({len(pairs)} lines differ in all)"
 
 
 def of_text(source: str, changes: list[TextChange], fails: bool, why: str = "") -> Finding:
@@ -96,7 +96,7 @@ def of_text(source: str, changes: list[TextChange], fails: bool, why: str = "") 
     if first.before and first.after and first.slot is not None:
         old, new = first.before.figures[first.slot], first.after.figures[first.slot]
         what = f"{old.label or 'a number'} went from {old.written} to {new.written}"
-    elif any(c.after and c.after.text.startswith("Traceback (most") for c in changes):
+    elif any(c.after and c.after.is_traceback for c in changes):
         errors = [c.after.text for c in changes if c.after and "Error" in c.after.text]
         what = f"it has a new traceback{f', of {one_line(errors[-1], 200)}' if errors else ''}"
     else:

@@ -1,6 +1,8 @@
 """All that two rows' watched runs show, and which further runs would show more."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +19,8 @@ from torchmatrix.records.series import Series
 OBSERVING: dict[str, Any] = {"computation": None, "notices": None}
 NUDGES = [(1, NUDGE_SIZE), (1, -NUDGE_SIZE), (2, NUDGE_SIZE)]
 EVENTS_IN_A_STEP = 12
+SOURCES = ("yielded", "stdout", "stderr")
+EXACT = Allowance(0, 0)
 # How far a printed number may follow tensors that drift apart within the band.
 LEAST_DRIFT, MOST_DRIFT = 0.01, 0.25
 
@@ -28,6 +32,13 @@ def _working(series: Series, *purposes: str) -> list[Sample]:
 
 def _computation(sample: Sample) -> Computation:
     return sample.computation or Computation()
+
+
+def _text(sample: Sample, source: str) -> str | None:
+    printed = sample.printed or {}
+    if source != "yielded":
+        return printed.get(source, "")
+    return sample.computation.yielded + printed.get("metrics", "") if sample.computation else None
 
 
 class Watched:
@@ -43,6 +54,8 @@ class Watched:
         nudges = (purpose for purpose in pair.baseline.watches if purpose.startswith("nudge"))
         self.nudged = _working(pair.baseline, *nudges)
         self.hurried = next(iter(_working(pair.baseline, "hurried")), None)
+        self.reseeded = next(iter(_working(pair.baseline, "reseeded")), None)
+        self.echoes = {*self.old.echoes, *self.new.echoes}
         self.replays = [
             s for name, s in pair.candidate.watches.items() if name.startswith("replay")
         ]
@@ -50,16 +63,29 @@ class Watched:
         self.is_operators = bool(builtin and builtin.is_operators)
 
     @cached_property
-    def controls(self) -> list[Computation]:
-        """The baseline's other runs."""
-        return [s.computation for s in self.baseline[1:] + self.nudged if s.computation]
+    def shaken(self) -> list[Sample]:
+        """The baseline's runs that show what may differ harmlessly."""
+        return (
+            [*self.nudged, self.reseeded] if self.reseeded and self.has_other_draws else self.nudged
+        )
 
     @cached_property
-    def course(self) -> Course:
+    def controls(self) -> list[Computation]:
+        return [s.computation for s in self.baseline[1:] + self.shaken if s.computation]
+
+    @cached_property
+    def whole_course(self) -> Course:
         repeat = next((s.computation for s in _working(self.pair.baseline, "repeat")), None)
         gate = self.pair.run.settings.gate
         nudged = [_computation(sample) for sample in self.nudged]
         return tensors.compare(self.old, self.new, repeat, nudged, gate.rtol * gate.sets_rtol)
+
+    @cached_property
+    def course(self) -> Course:
+        """Up to where other random draws take over."""
+        gaps = self.whole_course.gaps
+        end = gaps.index(self.drawn_gap) if self.drawn_gap else None
+        return replace(self.whole_course, gaps=gaps[:end])
 
     @cached_property
     def settings(self) -> list[SettingChange]:
@@ -70,40 +96,61 @@ class Watched:
         gate, course = self.pair.run.settings.gate, self.course
         if gate.sets_rtol:
             return Allowance(gate.rtol, gate.atol, uses_nudges=False)
-        if course.first and not course.parting:
-            return Allowance(min(max(course.drift, LEAST_DRIFT), MOST_DRIFT), gate.atol, True)
+        if (course.first or self.drawn_gap) and not course.parting:
+            drift = min(max(course.drift, LEAST_DRIFT), MOST_DRIFT)
+            return Allowance(drift, gate.atol, last_digit=True, by_whole_lines=bool(course.fork))
         if any(sample.nudged for sample in self.nudged):
             return Allowance(texts.TIMES_THE_BAND * NUDGE_SIZE * FLOAT32_EPSILON, gate.atol)
         return Allowance(gate.rtol, gate.atol)
 
     @cached_property
     def printed(self) -> list[TextComparison]:
-        """Declared metrics stand for all that is printed, and `checks/numbers.py` compares them."""
-        if self.pair.workload.metrics or self.is_operators:
-            return []
-
-        def of(samples: list[Sample], source: str) -> list[str]:
-            if source == "yielded":
-                return [
-                    s.computation.yielded + (s.printed or {}).get("metrics", "")
-                    for s in samples
-                    if s.computation
-                ]
-            return [(sample.printed or {}).get(source, "") for sample in samples]
-
-        found, echoes = [], {*self.old.echoes, *self.new.echoes}
-        for source in ("yielded", "stdout", "stderr"):
-            old, new = of(self.baseline, source), of(self.candidate, source)
-            hurried = of([self.hurried] if self.hurried else [], source)
-            if old and new:
-                versions = Versions(old, new, of(self.nudged, source), next(iter(hurried), None))
-                found.append(texts.compare(source, versions, self.allowance, echoes))
-        return found
+        return self._printed(self.candidate, self.shaken, self.allowance)
 
     @cached_property
     def files(self) -> FilesComparison:
-        return written.compare(
-            self.baseline, self.candidate, self.nudged, self.hurried, self.allowance
+        return self._files(self.candidate, self.shaken, self.allowance)
+
+    def _printed(
+        self, others: list[Sample], shaken: list[Sample], allowance: Allowance
+    ) -> list[TextComparison]:
+        """Declared metrics stand for all that is printed, and `checks/numbers.py` compares them."""
+        found = []
+        for source in () if self.pair.workload.metrics or self.is_operators else SOURCES:
+            old, new, nudged, hurried = (
+                [
+                    text
+                    for sample in samples
+                    if sample and (text := _text(sample, source)) is not None
+                ]
+                for samples in (self.baseline, others, shaken, [self.hurried])
+            )
+            if old and new:
+                versions = Versions(old, new, nudged, next(iter(hurried), None))
+                found.append(texts.compare(source, versions, allowance, self.echoes))
+        return found
+
+    def _files(
+        self, others: list[Sample], shaken: list[Sample], allowance: Allowance
+    ) -> FilesComparison:
+        return written.compare(self.baseline, others, shaken, self.hurried, allowance, self.echoes)
+
+    def _differs(self, others: list[Sample]) -> bool:
+        """Whether these runs give anything else than the baseline, however little."""
+        files = self._files(others, [], EXACT)
+        declared = [
+            [s.metrics.get(name) for name in self.pair.workload.metrics]
+            for s in (self.baseline[0], others[0])
+        ]
+        return bool(
+            tensors.first_difference(self.old, _computation(others[0]))
+            or any(
+                text.changes or text.rounded
+                for text in self._printed(others, [], EXACT) + files.texts
+            )
+            or files.changes
+            or files.rounded
+            or declared[0] != declared[1]
         )
 
     @cached_property
@@ -120,26 +167,30 @@ class Watched:
         return [change for change, _ in self.operators if change.part == "draws"]
 
     @cached_property
-    def redrawn_from_line(self) -> int | None:
-        """The line of standard output from which the rows draw other random numbers."""
-        repeats = len({sample.random_state for sample in self.baseline}) == 1
-        parted = trails.parting(self.pair.baseline.pilot, self.pair.candidate.pilot)
-        return parted if repeats and parted is not None else 0 if self.redrawn else None
-
-    def follows_draws(self, gap: Gap) -> bool:
-        has_parted = gap.before.random_state != gap.after.random_state
-        return has_parted or any(change.at < gap.before.at for change in self.redrawn)
-
-    @property
-    def has_other_draws(self) -> bool:
-        if self.course.unrepeatable or not (
-            self.outputs_differ or self.course.first or self.is_operators
-        ):
+    def draws_differ(self) -> bool:
+        """An operator draws otherwise, or the generators part. The results need not follow them."""
+        if self.whole_course.unrepeatable or len({s.random_state for s in self.baseline}) > 1:
             return False
-        return self.redrawn_from_line is not None or bool(
-            self.course.first
-            and self.course.first.before.random_state != self.course.first.after.random_state
-        )
+        pilots = self.pair.baseline.pilot, self.pair.candidate.pilot
+        has_parted = bool(self.redrawn) or trails.parting(*pilots) is not None
+        return has_parted and (self.is_operators or self._differs(self.candidate))
+
+    @cached_property
+    def has_other_draws(self) -> bool:
+        """Weights that are drawn and then replaced by trained ones change nothing."""
+        follows_seed = self.is_operators or (self.reseeded and self._differs([self.reseeded]))
+        return self.draws_differ and bool(follows_seed)
+
+    @cached_property
+    def drawn_gap(self) -> Gap | None:
+        """The first large gap, if other draws came before it and another seed changes it too."""
+        gap = next((gap for gap in self.whole_course.gaps if gap.is_large), None)
+        if not (gap and self.reseeded and self.has_other_draws):
+            return None
+        seeded = tensors.first_difference(self.old, _computation(self.reseeded))
+        has_parted = gap.before.random_state != gap.after.random_state
+        is_after = has_parted or any(change.at < gap.before.at for change in self.redrawn)
+        return gap if is_after and seeded and seeded.before.at <= gap.before.at else None
 
     @property
     def text_changes(self) -> list[TextChange]:
@@ -147,7 +198,20 @@ class Watched:
 
     @property
     def outputs_differ(self) -> bool:
-        return bool(self.text_changes or self.files.changes or self.old.work != self.new.work)
+        return bool(self.text_changes or self.files.changes or self.other_work)
+
+    @property
+    def other_work(self) -> list[str]:
+        """The counts that differ, by more than they do between the baseline's own runs."""
+        by_seed = {s.finals.get("backward passes") for s in self.pair.baseline.rounds.values()}
+        found = []
+        for name, before in self.old.work.items():
+            after = self.new.work.get(name, before)
+            counts = {before, *(run.work.get(name, before) for run in self.controls)}
+            room = 2 if len(counts) > 1 or len(by_seed - {None}) > 1 else 1
+            if not min(counts) / room <= after <= max(counts) * room:
+                found.append(f"{after:,} {name} against {before:,}")
+        return found
 
     @property
     def needs_statistics(self) -> bool:
@@ -163,6 +227,8 @@ class Watched:
 
     def wishes(self) -> list[Wish]:
         """The runs to make next. Each stage is only needed if the ones before leave a doubt."""
+        if self.pair.candidate.rounds:  # they were all made before the rounds
+            return []
         series = {"baseline": self.pair.baseline, "candidate": self.pair.candidate}
         for stage in self._stages():
             if missing := [wish for wish in stage if wish.purpose not in series[wish.side].watches]:
@@ -171,28 +237,36 @@ class Watched:
 
     def _stages(self) -> Iterator[list[Wish]]:
         yield [Wish("baseline", "watch", OBSERVING), Wish("candidate", "watch", OBSERVING)]
-        first = self.course.first or self.course.unrepeatable or self.course.fork
-        if first or self.outputs_differ:
-            yield [Wish("baseline", "repeat", OBSERVING), *self._replay("replay", first)]
-        elif self.is_operators:
-            yield self._replay("replay", None)
-        is_drawn = self.has_other_draws and (not first or self.follows_draws(first))
-        is_unjudged = self.course.first or (self.outputs_differ and not self.course.unrepeatable)
-        if self.is_observable and is_unjudged and not is_drawn:
+        course = self.whole_course
+        first = course.first or course.unrepeatable or course.fork
+        differs = first or self.outputs_differ or self.draws_differ
+        if differs or self.is_operators:
+            repeat = [Wish("baseline", "repeat", OBSERVING)] if differs else []
+            yield repeat + self._replay("replay", first)
+        if self.draws_differ and not self.is_operators:
+            yield [Wish("baseline", "reseeded", {**OBSERVING, "seeds": 1})]
+        is_settled_by_draws = self.has_other_draws and not (
+            self.course.parting or self.outputs_differ
+        )
+        is_unjudged = self.course.first or (self.outputs_differ and not course.unrepeatable)
+        if self.is_observable and is_unjudged and not is_settled_by_draws:
             yield self._nudges(operators=True)
             yield [] if self.nudged else self._nudges(operators=False)
         parting = self.course.parting
-        if self.needs_statistics or (self.outputs_differ and not parting and not is_drawn):
-            yield [Wish("baseline", "hurried", {**OBSERVING, "fast_time": texts.HURRY})]
-        if self.outputs_differ and not parting and not is_drawn:
-            yield [Wish("candidate", "repeat", OBSERVING)]
-        is_changed = parting or (self.outputs_differ and not self.course.fork)
-        if is_changed and not (self.operators or self.settings or is_drawn):
-            is_later = first and (
-                not parting or parting.before.at > first.before.at + EVENTS_IN_A_STEP
-            )
+        may_be_luck = self.outputs_differ and not parting
+        if self.needs_statistics or may_be_luck:
+            hurried = Wish("baseline", "hurried", {**OBSERVING, "fast_time": texts.HURRY})
+            yield [hurried, Wish("candidate", "repeat", OBSERVING)] if may_be_luck else [hurried]
+        if (parting or self.outputs_differ) and not (self.causes_found or self.has_other_draws):
+            end = first.before.at + EVENTS_IN_A_STEP if first else math.inf
+            is_later = (parting.before.at if parting else math.inf) > end
             yield self._replay("replay at the parting", parting) if is_later else []
-            yield [] if self.operators else self._replay("replay in the program", parting, True)
+            yield [] if self.causes_found else self._replay("replay in the program", parting, True)
+
+    @property
+    def causes_found(self) -> bool:
+        is_set = any(setting.is_a_quantity for setting in self.settings)
+        return is_set or len(self.operators) > len(self.redrawn)
 
     def _nudges(self, operators: bool) -> list[Wish]:
         """Without `operators` it moves the weights alone, which fewer programs notice."""

@@ -53,6 +53,10 @@ class PrintedLine(NamedTuple):
     """All but its figures, each of which is a null character."""
     figures: tuple[Figure, ...]
 
+    @property
+    def is_traceback(self) -> bool:
+        return "Traceback (most recent call last)" in self.text
+
 
 def _is_measured(label: str) -> bool:
     """Whether words such as `peak memory (MB)` announce a reading of the machine."""

@@ -64,7 +64,7 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
     message = "one seed gives other random draws"
     if seen.redrawn:
         message += f", in {listed(map(blame.with_line, seen.redrawn))}"
-    fails = is_fixed
+    fails = is_fixed and not seen.is_operators
     if shifts.moved:
         key, moved = next(iter(shifts.moved.items()))
         signs = {own > base for base, own in differing[key]}
@@ -85,9 +85,8 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
             f"It is harmless as far as {len(rounds)} seeds show: {_bounds(shifts)}.",
         )
     else:
-        fails = is_fixed and seen.outputs_differ
         verdict = "No printed number follows the draws, so seeds cannot show that to be harmless."
-    shown = [change for text in seen.printed for change in text.changes]
+    shown = [change for text in seen.printed for change in text.rounded]
     reproducer = next(
         (sample.reproducer for change, sample in seen.operators[:1] if change.part == "draws"), None
     )

@@ -27,6 +27,10 @@ class Gap(NamedTuple):
     rounding: float
 
     @property
+    def is_large(self) -> bool:
+        return self.size > max(LARGE, TIMES_THE_BAND * floor_of(self.before.digest))
+
+    @property
     def is_beyond(self) -> bool:
         return self.size > TIMES_THE_BAND * self.rounding
 
@@ -65,20 +69,29 @@ def _gaps(baseline: Computation, other: Computation) -> Iterator[Gap]:
             yield Gap(event, own, baseline.streams[event.stream], since, size, 0)
 
 
+def _is_a_choice(gap: Gap, nudged_soon: float) -> bool:
+    """A model is given other tokens, as it is under the nudges at about this time or before."""
+    before, after = gap.before.digest, gap.after.digest
+    is_other = before.whole_checksum != after.whole_checksum
+    return gap.place.what == "inputs" and gap.before.number > 1 and is_other and nudged_soon > 0
+
+
+def _while_finite(gaps: Iterator[Gap]) -> Iterator[Gap]:
+    """A nudge that ends in NaN shows nothing from there on. Scaled gradients overflow at times."""
+    for gap in gaps:
+        turns_nan = gap.after.digest.not_finite and not gap.before.digest.not_finite
+        if turns_nan and gap.place.what != "gradients":
+            return
+        yield gap
+
+
+def first_difference(baseline: Computation, other: Computation) -> Gap | None:
+    return next((gap for gap in _gaps(baseline, other) if gap.size), None)
+
+
 def _onset(baseline: Computation, repeat: Computation) -> Gap | None:
-    first = next((gap for gap in _gaps(baseline, repeat) if gap.size), None)
-    is_large = first and first.size > max(LARGE, TIMES_THE_BAND * floor_of(first.before.digest))
-    return first if is_large else None
-
-
-def _is_a_choice(gap: Gap, most_nudged: float) -> bool:
-    """A model is given another token or state. What the nudges ever do, rounding may do now."""
-    jumps = gap.size > 0 if not gap.before.digest.epsilon else gap.is_beyond and gap.size > LARGE
-    return (
-        gap.place.what == "inputs"
-        and jumps
-        and most_nudged > min(gap.size / TIMES_THE_BAND, LARGE * 100)
-    )
+    first = first_difference(baseline, repeat)
+    return first if first and first.is_large else None
 
 
 def compare(
@@ -90,7 +103,7 @@ def compare(
 ) -> Course:
     spreads: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
     for run in filter(None, [repeat, *nudged]):
-        for gap in _gaps(baseline, run):
+        for gap in _while_finite(_gaps(baseline, run)):
             spreads[gap.before.stream].append((gap.before.number, gap.size))
     bands = {stream: band(spreads[stream]) for stream in baseline.streams}
     # What the nudged runs could not read has no band, so only a large change counts there.
@@ -106,7 +119,11 @@ def compare(
         rounding = max(within(gap.before.number), floor_of(gap.before.digest))
         rounding = max(rounding, LARGE) if gap.before.stream in unread else rounding
         gap = gap._replace(rounding=max(rounding, tolerance / TIMES_THE_BAND))
-        if has_rounded and not course.fork and _is_a_choice(gap, within(10**15)):
+        if (
+            has_rounded
+            and not course.fork
+            and _is_a_choice(gap, within(3 * gap.before.number + 20))
+        ):
             course.fork = gap
         course.gaps.append(gap)
         has_rounded |= gap.size > 0
@@ -123,7 +140,7 @@ def described(gap: Gap) -> str:
         "loss": f"the loss of backward pass {by}{number}",
         "gradients": f"the gradients of {'step' if place.owner else 'backward pass'} {number}",
         "parameters": f"the parameters after {place.owner}'s step {number}",
-        "weights": f"the first weights of {place.owner}",
+        "weights": f"the first weights of {place.owner}{f' number {number}' * (number > 1)}",
     }.get(place.what, f"the {place.what} of {place.owner}'s call {by}{number}")
     return f"{text} ({place.where})" if place.where else text
 
@@ -134,10 +151,12 @@ def how_far(gap: Gap) -> str:
         return f"{before.layout} became {after.layout}"
     if gap.size == UNLIKE and before.not_finite != after.not_finite:
         return f"{after.not_finite} values are not finite, against {before.not_finite}"
+    if before.whole_checksum != after.whole_checksum:
+        return "they hold other whole numbers"
     if len(before.marks) == 1 == len(after.marks):
         change = f"{before.marks[0]:.8g} became {after.marks[0]:.8g}"
     else:
-        change = f"they are {gap.size:.2g} apart" if before.epsilon else "they are other values"
+        change = f"they are {gap.size:.2g} apart"
     return f"{change}, where rounding accounts for {gap.rounding:.2g}" if gap.rounding else change
 
 

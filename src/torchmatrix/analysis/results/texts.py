@@ -25,7 +25,9 @@ class Allowance:
     relative: float
     absolute: float
     last_digit: bool = False
-    """One unit of the last digit is always allowed, and not only where it is under 1%."""
+    """A last digit from the second decimal on may differ by one, even where that is over 1%."""
+    by_whole_lines: bool = False
+    """The program chose otherwise, so any number may change in a line that the nudges change."""
     uses_nudges: bool = True
 
 
@@ -85,7 +87,7 @@ def _allowed(before: str, after: str, allowance: Allowance) -> float:
     unit = 1.001 * 10.0 ** max(
         -300, min(0, *(int(Decimal(n).as_tuple().exponent) for n in (before, after)))
     )
-    if not allowance.last_digit:
+    if not allowance.last_digit or unit > 0.02:
         unit = min(unit, size / 100) if unit < 1 else 0
     return max(unit, allowance.relative * size + allowance.absolute)
 
@@ -145,6 +147,7 @@ class _Comparer:
         for place in range(max(len(removed), len(added))):
             old, new = (side[place] if place < len(side) else None for side in (removed, added))
             is_rounding = any(side[1] for side in (old, new) if side)
+            is_rounding &= not (new and new[0].is_traceback)
             change = TextChange(old and old[0], new and new[0])
             (self.found.rounded if is_rounding else self.found.changes).append(change)
 
@@ -174,14 +177,22 @@ class _Comparer:
             (place, _apart(value, float(own)))
             for run in (self.nudged if self.allowance.uses_nudges else [])
             for place, (value, own) in enumerate(zip(values, written(run), strict=False))
+            if math.isfinite(float(own))
         )
+        figures = [
+            [line.figures for line in run.get(words, [])]
+            for run in (self.baseline[0], *self.nudged)
+        ]
+        is_free = self.allowance.by_whole_lines and any(own != figures[0] for own in figures)
         for place, (old, new) in enumerate(zip(before, after, strict=False)):
             if gap := _apart(float(old), float(new)):
                 limit = max(_allowed(old, new, self.allowance), TIMES_THE_BAND * within(place))
                 change = TextChange(
                     self.baseline[0][words][place], self.candidate[0][words][place], slot
                 )
-                (self.found.changes if gap > limit else self.found.rounded).append(change)
+                (self.found.changes if gap > limit and not is_free else self.found.rounded).append(
+                    change
+                )
 
 
 def _reordered(runs: dict[str, list[PrintedLine]], versions: Versions) -> list[TextChange]:

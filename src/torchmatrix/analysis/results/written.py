@@ -47,7 +47,7 @@ def _compare_tensors(
     allowance: Allowance,
 ) -> None:
     for name, before in old.tensors.items():
-        what = f"its {name.strip()}" if name.strip(" (whole)") else "its values"
+        what = f"the values of {name}" if name.removesuffix(" (whole)") else "its values"
         gaps = [
             distance(before, f.tensors[name]) if name in f.tensors else UNLIKE
             for f in (new, *controls)
@@ -73,6 +73,7 @@ def compare(
     nudged: list[Sample],
     hurried: Sample | None,
     allowance: Allowance,
+    echoes: set[str],
 ) -> FilesComparison:
     found = FilesComparison()
     rows = [[_by_name(sample) for sample in row] for row in (baseline, candidate, nudged)]
@@ -95,7 +96,7 @@ def compare(
             fast = _by_name(hurried).get(key) if hurried else None
             own = ([file.text for file in files] for files in (olds, news, nudges))
             versions = Versions(next(own), next(own), next(own), fast.text if fast else None)
-            found.texts.append(texts.compare(old.name, versions, allowance, set()))
+            found.texts.append(texts.compare(old.name, versions, allowance, echoes))
         is_read = old.form in ("values", "text") and new.form == old.form and not old.is_cut
         is_fixed = all(len({f.checksum for f in files}) == 1 for files in (olds + nudges, news))
         if is_read or old.checksum == new.checksum:
