@@ -43,5 +43,7 @@ def main() -> None:
         traceback.print_exception(type(error), error, frames, file=sys.__stderr__)
         sys.exit(1)
     clock.save()
+    if job.reads_files and clock.torch:
+        importlib.import_module(".files", __package__).read_ahead(folder)
     if not job.watched:
         _exit_quickly()

@@ -104,12 +104,39 @@ def _change(call: Call, found: dict[str, Any], beyond: dict[str, float]) -> dict
     }
 
 
-def replay(file: str) -> dict[str, object]:
+def _options(call: Call) -> dict[str, Any]:
+    args, kwargs = call["inputs"]
+    named = {**{f"argument {place}": arg for place, arg in enumerate(args, 1)}, **kwargs}
+    return {name: value for name, value in named.items() if not repro.tensors_of(value)}
+
+
+def _other_option(recorded: list[Call], own: list[Call]) -> dict[str, Any] | None:
+    """The first call that the program makes with another option, as after a change of default."""
+    firsts = [
+        {(c["name"], c["where"], c["at"]): c for c in calls[::-1]} for calls in (recorded, own)
+    ]
+    for call in recorded:
+        place = (call["name"], call["where"], call["at"])
+        before, after = _options(call), _options(firsts[1].get(place, call))
+        for name in before if firsts[0][place] is call else ():
+            if after.get(name, before[name]) != before[name]:
+                values = {"before": repr(before[name])[:40], "after": repr(after[name])[:40]}
+                return {
+                    "operator": call["name"],
+                    "where": call["where"],
+                    "at": call["at"],
+                    "name": name,
+                    **values,
+                }
+    return None
+
+
+def replay(file: str, own: list[Call] | None = None) -> dict[str, object]:
     """Runs each recorded call here. The reproducer is the first whose arithmetic changed."""
     warnings.simplefilter("ignore")
     changes: dict[tuple[str, str], tuple[dict[str, Any], Call]] = {}
     count = 0
-    for call in torch.load(file, weights_only=True):
+    for call in (recorded := torch.load(file, weights_only=True)):
         with contextlib.suppress(Exception):  # the program works here, so it makes no such call
             found = repro.evaluate(call)
             count += 1
@@ -118,6 +145,10 @@ def replay(file: str) -> dict[str, object]:
                 changes.setdefault((call["name"], change["part"]), (change, call))
     ordered = sorted(changes.values(), key=lambda pair: pair[0]["part"] == "draws")[:MOST_CHANGES]
     return {
-        "replay": {"calls": count, "changes": [change for change, _ in ordered]},
+        "replay": {
+            "calls": count,
+            "changes": [change for change, _ in ordered],
+            "option": _other_option(recorded, own or []),
+        },
         "attachment": packed(ordered[0][1]) if ordered else "",
     }

@@ -185,13 +185,9 @@ class Group:
             os.symlink(source, link)
 
     def _files(self) -> dict[str, int]:
-        """When each file of the copy was last written. Links lead out of it, and are left out."""
-        return {
-            os.path.relpath(path, self.folder): os.stat(path).st_mtime_ns
-            for parent, _, names in os.walk(self.folder)
-            for path in (os.path.join(parent, name) for name in names)
-            if os.path.isfile(path) and not os.path.islink(path) and "__pycache__" not in parent
-        }
+        from .files import listing  # late, since a timed round has no use for its imports
+
+        return listing(self.folder)
 
     def _describe_files(self) -> Any:
         written = sorted(

@@ -1,4 +1,4 @@
-"""Records operator calls with their inputs, or replays the job's at the same point of the program.
+"""Records operator calls with their inputs. If the job has the baseline's, it compares with those.
 
 It keeps the first calls from each place, and again from the event `since`. The program ends after
 the event `until`, if there is one. With `all_gradients`, every input is differentiated.
@@ -47,7 +47,7 @@ class Recorder(Instrument):
 
     def attach(self, torch: Any) -> None:
         self.torch = torch
-        if self.clock.job.calls or not hasattr(torch, "overrides"):
+        if not hasattr(torch, "overrides"):
             return
 
         def handle(_: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -74,7 +74,7 @@ class Recorder(Instrument):
         replaying = importlib.import_module("..replaying", __package__)
         with self.torch.inference_mode(False), self.torch.autocast("cpu", enabled=False):
             if self.clock.job.calls:
-                return {"replay": replaying.replay(self.clock.job.calls)["replay"]}
+                return {"replay": replaying.replay(self.clock.job.calls, self.calls)["replay"]}
             calls = replaying.packed(replaying.calibrate(self.calls))
         return {"attachment": calls, "calls_left_out": self.left_out}
 

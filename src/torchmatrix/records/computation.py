@@ -61,6 +61,18 @@ class OperatorChange(Model):
     error_after: float | None
 
 
+class OptionChange(Model):
+    """The rows call one operator with different values of an option."""
+
+    operator: str
+    where: str | None
+    at: int
+    name: str
+    before: str
+    after: str
+
+
 class Replay(Model):
     calls: int = 0
     changes: list[OperatorChange] = []
+    option: OptionChange | None = None

@@ -52,6 +52,10 @@ def _of_tensors(seen: Watched) -> Iterator[Statement]:
         explains = parting and setting.before.at <= parting.before.at
         if explains or (setting.is_a_quantity and not gate.sets_rtol):
             causes.append(blame.of_setting(setting))
+    for option in (s.replay.option for s in seen.replays if s.replay and s.replay.option):
+        # After the runs have parted, another value may only be a consequence.
+        if not causes and parting and option.at < parting.before.at:
+            causes.append(blame.of_option(option))
     yield from causes
     if parting and (
         seen.nudged or causes or (parting == course.first and parting.size > tensors.LARGE)

@@ -7,17 +7,17 @@ from torchmatrix.analysis.results.tensors import Gap, SettingChange
 from torchmatrix.analysis.results.texts import TextChange
 from torchmatrix.analysis.summary import Finding
 from torchmatrix.basics.text import listed, one_line
-from torchmatrix.records.computation import OperatorChange, Setting
+from torchmatrix.records.computation import OperatorChange, OptionChange, Setting
 
 MOST_DIFF_LINES = 8
 SOURCES = {"stdout": "its output", "stderr": "its log", "yielded": "what it yields"}
 
 
-def short_name(change: OperatorChange) -> str:
+def short_name(change: OperatorChange | OptionChange) -> str:
     return change.operator.removeprefix("torch.").replace("nn.functional.", "F.")
 
 
-def with_line(change: OperatorChange) -> str:
+def with_line(change: OperatorChange | OptionChange) -> str:
     return f"{short_name(change)} at {change.where}" if change.where else short_name(change)
 
 
@@ -41,6 +41,12 @@ def of_operator(change: OperatorChange, reproducer: str | None, fails: bool) -> 
         details=details,
         reproducer=reproducer,
     )
+
+
+def of_option(change: OptionChange) -> Finding:
+    message = f"{with_line(change)} now gets {change.after} as {change.name}, not {change.before}"
+    key = f"operator {change.operator} {change.name}"
+    return Finding(kind="numbers", key=key, message=message, fails=True)
 
 
 def _value(setting: Setting) -> str:
