@@ -15,7 +15,7 @@ from .generators import state_of
 from .protocol import Job
 
 
-def _peak_resident_bytes() -> int:
+def peak_resident_bytes() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
@@ -32,7 +32,7 @@ class Clock:
         """The instrument `computation` counts them, so that others can act at one."""
         self.is_ours = False
         """While true, the torch calls are an instrument's and not the workload's."""
-        self.resident_at_import = _peak_resident_bytes()
+        self.resident_at_import = peak_resident_bytes()
         self.instruments: list[Any] = [
             importlib.import_module(f".instruments.{name}", __package__).INSTRUMENT(self, options)
             for name, options in job.instruments.items()
@@ -41,7 +41,7 @@ class Clock:
     def attach(self, torch: Any) -> None:
         self.torch = torch
         torch.manual_seed(self.job.seed)
-        self.resident_at_import = _peak_resident_bytes()
+        self.resident_at_import = peak_resident_bytes()
         for instrument in self.instruments:
             instrument.attach(torch)
 
@@ -53,6 +53,11 @@ class Clock:
                 instrument.start()
             self.started = time.monotonic()
 
+    def wait_for_the_others(self) -> None:
+        """Under turns, all rows then take their steady steps over the same stretch of time."""
+        self._synchronise()
+        self._tell(b"warm\n")
+
     def stop(self) -> None:
         self._synchronise()
         self.start()  # a script that never imported torch
@@ -63,7 +68,7 @@ class Clock:
         self.record.update(
             imported_torch=self.torch is not None,
             used_gpu=bool(on_gpu),
-            memory_bytes=on_gpu or _peak_resident_bytes() - self.resident_at_import,
+            memory_bytes=on_gpu or peak_resident_bytes() - self.resident_at_import,
             random_state=state_of(self.torch),
         )
         for instrument in self.instruments:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
+_ahead: dict[str, Callable[[], None]] = {}
 
 
 class _AfterImport:
@@ -30,6 +31,7 @@ class _AfterImport:
         execute = loader.exec_module
 
         def execute_then_act(module: ModuleType) -> None:
+            _ahead.pop(module.__name__, lambda: None)()
             execute(module)
             for action in _waiting.pop(module.__name__, []):
                 action(module)
@@ -46,6 +48,11 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
     if not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
         sys.meta_path.insert(0, _AfterImport())
     _waiting.setdefault(name, []).append(action)
+
+
+def before_import(name: str, action: Callable[[], None]) -> None:
+    _ahead[name] = action
+    after_import(name, lambda _: None)
 
 
 def before_call(owner: Any, name: str, action: Callable[..., None]) -> None:

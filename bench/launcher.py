@@ -45,5 +45,5 @@ def main() -> None:
     clock.save()
     if job.reads_files and clock.torch:
         importlib.import_module(".files", __package__).read_ahead(folder)
-    if not job.watched:
+    if "breakdown" not in job.instruments:  # a pilot shows what goes wrong at exit
         _exit_quickly()

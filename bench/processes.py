@@ -58,10 +58,17 @@ def descendants(among: set[int] | None = None) -> list[Process]:
     return [process for process in found if process.state != "Z"]
 
 
-def is_running(process: Process) -> bool:
+def is_running(pid: int) -> bool:
     """Whether any of its threads is on a core, or in line for one."""
-    threads = f"/proc/{process.pid}/task"
+    threads = f"/proc/{pid}/task"
     return any(thread.state == "R" for thread in _read(threads, ids(threads)))
+
+
+def private_bytes(pid: int) -> int:
+    """What it has written to and shares with no one, so without what a fork inherited."""
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/smaps_rollup") as rollup:
+        return 1024 * int(rollup.read().split("Private_Dirty:")[1].split()[0])
+    return 0
 
 
 def signal_group(group: int, number: int) -> None:
@@ -120,7 +127,7 @@ def solo_cpu_s(before: Effort | None, after: Effort | None, turns: int) -> float
     """
     if not before or not after or not _alone(before, after):
         return None
-    never_waited = after.sleeps - before.sleeps <= 1.01 * turns + 3  # with the start and the end
+    never_waited = after.sleeps - before.sleeps <= 1.01 * turns + 4  # with the handshakes
     return after.main_cpu_s - before.main_cpu_s if never_waited else None
 
 

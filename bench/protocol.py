@@ -22,6 +22,10 @@ class Job:
     args: list[str] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
     max_steps: int | None = None
+    max_calls: int | None = None
+    """For a script without an optimizer: it ends after this many calls of its model."""
+    longest_s: float | None = None
+    """A script ends at its first step after this long, so that the host can choose its length."""
     instruments: dict[str, Any] = field(default_factory=dict)
     """Modules of instruments/, each with its options."""
     watched: bool = False
@@ -51,6 +55,8 @@ class Turn:
 class Progress:
     ended: bool = True
     core: int | None = None
+    at_steps: bool = False
+    """It has warmed up, and waits for the other rows to do so."""
 
 
 @dataclass

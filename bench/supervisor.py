@@ -20,13 +20,14 @@ import tempfile
 import time
 from typing import Any
 
-from . import cores, processes
+from . import cores, phases, processes
 from .protocol import MARK, Answer, Job, Progress, Turn
 from .watch import Watch
 
 KEPT_HEAD_BYTES = 256 * 1024
 KEPT_TAIL_BYTES = 768 * 1024
 EXIT_GRACE_S = 20.0
+WAIT_LOOK_S = 0.005
 
 
 class Capture:
@@ -66,6 +67,7 @@ class Group:
         self.turns: list[tuple[float, float]] = []
         self.time_left = job.timeout
         self.timed_out = False
+        self.is_past_warm_up = self.has_waited = False
         self.files: dict[str, int] = {}
         self.startup_s = 0.0
         self.effort_at_start: processes.Effort | None = None
@@ -109,11 +111,35 @@ class Group:
         if self.child is None:
             self._spawn()
         self._signal(signal.SIGCONT)
+        if self.is_at_steps():
+            self._let_into_steps()
         self._run_until(b"end\n", seconds and began + seconds, on_clock=True)
+        if self.is_at_steps() and not seconds:
+            self._let_into_steps()
+            self._run_until(b"end\n", None, on_clock=True)
+        # A sleep or a read would go on while it is stopped, and so cost it nothing.
+        while seconds and not (self.has_ended() or self.is_at_steps()) and self._is_waiting():
+            self.has_waited = True
+            self._run_until(b"end\n", time.monotonic() + WAIT_LOOK_S, on_clock=True)
         self._signal(signal.SIGSTOP)
         self.turns.append((began, time.monotonic()))
         if seconds and self.placement and not self._exited():
             self.placement.review(seconds)
+
+    def is_at_steps(self) -> bool:
+        return not self.is_past_warm_up and b"warm\n" in self.events.kept
+
+    def _let_into_steps(self) -> None:
+        self.is_past_warm_up = True
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self.go, b"g")
+
+    def _is_waiting(self) -> bool:
+        assert self.child is not None
+        if processes.is_running(self.child.pid):
+            return False
+        tree = processes.descendants()
+        return bool(tree) and not any(processes.is_running(process.pid) for process in tree)
 
     def has_ended(self) -> bool:
         return self.timed_out or self._exited() or b"end\n" in self.events.kept
@@ -128,8 +154,9 @@ class Group:
                 os.write(self.go, b"g")
             self.time_left = max(self.time_left, EXIT_GRACE_S)
             self._run_until(None, None)
-        # `max_steps` ends a script abruptly, and its loader's workers take a while to notice.
-        was_cut = self._record().get("steps", 0) == self.job.max_steps
+        # A cut ends a script abruptly, and its loader's workers take a while to notice.
+        saved = self._record()
+        was_cut = saved.get("pace", {}).get("is_cut") or saved.get("steps", 0) == self.job.max_steps
         left_running = self._exited() and not was_cut and self._outlived()
         self.kill()
         status = self.child.wait()
@@ -139,6 +166,8 @@ class Group:
         whole = [self.turns[0][0], self.turns[-1][1]] if self.turns else [0, 0]
         span = record.pop("span", whole)
         record["startup_s"] = self.startup_s
+        if "pace" in record:
+            record["phases"] = phases.of(record.pop("pace"), span, self._on_clock)
         record["parts"] = {
             name: max(1e-9, sum(self._on_clock(*span) for span in spans))
             for name, spans in record.pop("spans", {}).items()
@@ -148,6 +177,7 @@ class Group:
         if self.watch:
             record["usage"] = {**record.get("usage", {}), **self.watch.usage(*span)}
             record["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
+        solo_cpu_s = processes.solo_cpu_s(self.effort_at_start, effort, len(self.turns))
         return Answer(
             exit=status,
             timed_out=self.timed_out,
@@ -155,7 +185,7 @@ class Group:
             left_running=left_running,
             free_bytes=shutil.disk_usage(os.path.dirname(self.scratch)).free,
             seconds=self._on_clock(*span),
-            solo_cpu_s=processes.solo_cpu_s(self.effort_at_start, effort, len(self.turns)),
+            solo_cpu_s=None if self.has_waited else solo_cpu_s,
             stdout=self.stdout.text().replace(self.folder + os.sep, ""),
             stderr=self.stderr.text().replace(self.folder + os.sep, ""),
             record=record,
@@ -252,7 +282,7 @@ class Group:
 
     def _run_until(self, event: bytes | None, until: float | None, on_clock: bool = False) -> None:
         deadline = time.monotonic() + self.time_left
-        while not (self._exited() or (event and event in self.events.kept)):
+        while not (self._exited() or (event and (event in self.events.kept or self.is_at_steps()))):
             now = time.monotonic()
             self.timed_out = now >= deadline
             if self.timed_out or (until and now >= until):
@@ -313,7 +343,7 @@ def main() -> None:
         while order := _listen():
             turn = Turn(**order)
             group.take_turn(turn.seconds, turn.core)
-            _say(Progress(group.has_ended()))
+            _say(Progress(group.has_ended(), at_steps=group.is_at_steps()))
         _say(group.finish())
     except OSError as error:
         with contextlib.suppress(OSError):

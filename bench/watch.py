@@ -48,7 +48,7 @@ class Watch:
         self.strangers = strangers
         self.next_look = 0.0
         self.looks: list[Look] = []
-        self.peak_bytes = 0
+        self.peak_bytes = self.worker_bytes = 0
         self.most_processes = 0
         self.escaped = False
 
@@ -62,7 +62,9 @@ class Watch:
         if tree and on_clock:
             self.most_processes = max(self.most_processes, len(tree))
             self.escaped |= any(process.group != self.group for process in tree)
-            waiting = not any(map(processes.is_running, tree))
+            waiting = not any(processes.is_running(process.pid) for process in tree)
+            workers = (process.pid for process in tree if process.pid != self.group)
+            self.worker_bytes = max(self.worker_bytes, sum(map(processes.private_bytes, workers)))
             self.looks.append(Look(began, time.monotonic(), sum(p.cpu_s for p in tree), waiting))
         cost_s = time.process_time() - own_cpu_s
         self.next_look = began + max(SHORTEST_GAP_S, cost_s / MOST_CPU_SHARE)
@@ -70,6 +72,7 @@ class Watch:
     def usage(self, start: float, end: float) -> dict[str, Any]:
         return {
             "peak_resident_bytes": self.peak_bytes or None,
+            "worker_bytes": self.worker_bytes,
             "processes": self.most_processes,
             "escaped": self.escaped,
             **cpu_use(self.looks, start, end),

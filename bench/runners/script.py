@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.machinery
 import os
 import sys
 import threading
+import time
 import types
+from typing import NoReturn
 
-from ..clock import Clock
-from ..hooks import after_import, after_optimizer_steps
+from ..clock import Clock, peak_resident_bytes
+from ..hooks import after_import, before_import
+from ..pace import Pace
 
 
 def load(name: str, path: str) -> tuple[types.ModuleType, types.CodeType]:
@@ -20,26 +24,49 @@ def load(name: str, path: str) -> tuple[types.ModuleType, types.CodeType]:
     return module, loader.source_to_code(loader.get_data(path), path)
 
 
-def _is_pooled(thread: threading.Thread) -> bool:
-    owners = (type(thread).__module__, getattr(getattr(thread, "_target", None), "__module__", ""))
-    return any(str(owner).startswith(("concurrent.futures", "joblib")) for owner in owners)
+def _note_what_precedes_torch(clock: Clock) -> None:
+    """The clock starts after torch's import, so earlier work is noted apart."""
+    began, resident = time.monotonic(), peak_resident_bytes()
+
+    def note() -> None:
+        clock.record["before_torch_s"] = time.monotonic() - began
+        clock.record["before_torch_bytes"] = peak_resident_bytes() - resident
+
+    before_import("torch", note)
 
 
-def _count_optimizer_steps(clock: Clock) -> None:
-    def count(*_: object) -> None:
-        clock.record["steps"] += 1
-        if clock.record["steps"] == clock.job.max_steps and os.getpid() == clock.pid:
+def _allow_hard_exit(clock: Clock) -> None:
+    exit_at_once = os._exit
+
+    def exit_after_the_clock(status: int) -> NoReturn:
+        os._exit = exit_at_once
+        if status == 0 and os.getpid() == clock.pid and not clock.is_ours:
             clock.cut()
+        exit_at_once(status)
 
-    after_optimizer_steps(count)
+    os._exit = exit_after_the_clock
+
+
+def _do_what_exit_would() -> None:
+    """Python waits for executors, threads and `atexit` as it ends, and so does the user."""
+    for shut_down in reversed(getattr(threading, "_threading_atexits", [])):
+        shut_down()
+    if sys.version_info < (3, 9):  # there executors are shut down by `atexit`
+        atexit._run_exitfuncs()
+    for thread in threading.enumerate():
+        if not (thread.daemon or thread is threading.current_thread()):
+            thread.join()
+    atexit._run_exitfuncs()
 
 
 def run(clock: Clock) -> None:
     module, code = load("__main__", clock.job.target)
-    if clock.job.max_steps or clock.job.watched:
-        after_import("torch", lambda _: _count_optimizer_steps(clock))
+    after_import("torch", Pace(clock).attach)
     after_import("torch", lambda _: clock.start())
-    if not clock.job.wait_for_torch:
+    _allow_hard_exit(clock)
+    if clock.job.wait_for_torch:
+        _note_what_precedes_torch(clock)
+    else:
         clock.start()
     try:
         exec(code, module.__dict__)
@@ -48,8 +75,5 @@ def run(clock: Clock) -> None:
             raise
     if os.getpid() != clock.pid:
         sys.exit(0)
-    for thread in threading.enumerate():
-        # An executor's idle threads only end when the interpreter does.
-        if not (thread.daemon or thread is threading.current_thread() or _is_pooled(thread)):
-            thread.join()
+    _do_what_exit_would()
     clock.stop()

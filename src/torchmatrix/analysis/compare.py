@@ -4,7 +4,7 @@ import math
 import re
 from statistics import fmean, median
 
-from torchmatrix.analysis import probes, stats
+from torchmatrix.analysis import phases, probes, stats
 from torchmatrix.analysis.checks import CHECKS, VERBS, notices, speed
 from torchmatrix.analysis.insights import operators
 from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
@@ -46,6 +46,7 @@ def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> R
         median_s=median(times) if times else None,
         variance_s2=spread,
         stdev_s=spread and math.sqrt(spread),
+        timing=phases.timing(series),
         startup_s=series.pilot and series.pilot.startup_s,
         memory_bytes=median(memory) if memory else None,
         metrics={n: _mean([s.metrics[n] for s in samples if n in s.metrics]) for n in names},

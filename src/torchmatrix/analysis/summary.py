@@ -68,6 +68,22 @@ class Explanation(Model):
     traces: list[str]
 
 
+class Timing(Model):
+    """A script's phases, as medians over the rounds."""
+
+    start_up_s: float
+    """Until its first step has ended, without torch's own import."""
+    warm_up_s: float
+    after_s: float
+    """From its last step on."""
+    steady_steps: int
+    step_mean_s: float | None = None
+    step_median_s: float | None = None
+    step_p99_s: float | None = None
+    steady: Ratio = Ratio()
+    """The time of a steady step over the baseline's."""
+
+
 class Result(Ratio):
     workload: str
     environment: str
@@ -90,6 +106,7 @@ class Result(Ratio):
     """In all, to settle what is still open."""
     more_s: float | None = None
     metrics: dict[str, float] = {}
+    timing: Timing | None = None
     parts: dict[str, Ratio] = {}
     computed: Computed | None = None
     findings: list[Finding] = []

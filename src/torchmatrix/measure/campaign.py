@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchmatrix.analysis.checks import CHECKS
 from torchmatrix.analysis.pair import Pair
@@ -17,8 +17,13 @@ from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.passes import Passes, Taken
 from torchmatrix.measure.sampler import Contender
 from torchmatrix.measure.watches import Watches
+from torchmatrix.records.run import Cut
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import series_of
+
+LONGEST_PILOTS_IN_MAX_TIME = 12
+LEAST_LONGEST_S = 5
+LEAST_STEPS = 10
 
 Settled = Callable[[Summary, str], bool]
 
@@ -39,6 +44,9 @@ class Campaign:
     passes: Passes
     contenders: list[Contender]
     ledger: Ledger
+
+    def __post_init__(self) -> None:
+        self.passes = replace(self.passes, cut=self.ledger.run.cuts.get(self.passes.workload.name))
 
     def run(self, settled: Settled) -> None:
         self.take_pilots()
@@ -96,7 +104,24 @@ class Campaign:
         with progress.task(f"{self.passes.workload.name}: pilots") as update:
             for count, contender in enumerate(waiting):
                 update(count, len(waiting))
-                self.ledger.add(self.passes.pilot(contender))
+                self.ledger.add(self._pilot(contender))
+
+    def _pilot(self, contender: Contender) -> Taken:
+        """The first pilot that works decides whether a check cuts the script, and where."""
+        run, workload = self.ledger.run, self.passes.workload
+        is_first = all(pilot.failure for pilot in self._own(self.ledger.results.pilots))
+        may_cut = is_first and run.is_gated and not (workload.max_steps or self.passes.cut)
+        longest_s = max(run.settings.max_time / LONGEST_PILOTS_IN_MAX_TIME, LEAST_LONGEST_S)
+        taken = self.passes.pilot(contender, longest_s if may_cut else None)
+        if not (may_cut and (phases := taken.sample.phases) and phases.is_cut):
+            return taken
+        cut = Cut(kind=phases.kind, count=max(phases.steps_in_a_sample, LEAST_STEPS))
+        self.ledger.update(run.but(cuts={**run.cuts, workload.name: cut}))
+        self.passes = replace(self.passes, cut=cut)
+        progress.say(
+            f"{workload.name}: it runs long, so every row ends after {cut.count} {cut.kind}"
+        )
+        return self.passes.pilot(contender)
 
     def _pairs(self) -> list[Pair]:
         """Those of the candidates that still work."""

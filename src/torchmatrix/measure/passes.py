@@ -17,6 +17,7 @@ from torchmatrix.measure.answers import log_of, sample_of
 from torchmatrix.measure.gpu_watch import GpuWatch
 from torchmatrix.measure.sampler import Contender, Entry, Inputs, job_for, run_together
 from torchmatrix.measure.schedule import Schedule, turn_lengths
+from torchmatrix.records.run import Cut
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.store import PassName
 from torchmatrix.records.usage import Usage
@@ -44,10 +45,12 @@ class Passes:
     inputs: Inputs
     settings: Settings
     is_gated: bool = False
+    cut: Cut | None = None
 
-    def pilot(self, contender: Contender) -> Taken:
+    def pilot(self, contender: Contender, longest_s: float | None = None) -> Taken:
         """Runs a row alone and uncounted, on the first round's seed."""
         entry = self._entry("pilots", contender, 1)
+        entry.job = replace(entry.job, longest_s=longest_s)
         taken = self._watched(entry)
         # A crash only counts if it also happens with torch left as it is.
         is_suspect = contender.gpu or "instruments/breakdown.py" in taken.log
@@ -128,6 +131,10 @@ class Passes:
     def _entry(self, name: PassName, contender: Contender, number: int) -> Entry:
         seed, timeout = self.settings.seed + number, self.settings.timeout
         job = job_for(self.workload, contender.row, seed, timeout)
+        if self.cut and self.cut.kind == "steps":
+            job = replace(job, max_steps=self.cut.count)
+        elif self.cut:
+            job = replace(job, max_calls=self.cut.count)
         instruments: dict[str, Any] = dict.fromkeys(INSTRUMENTS[name])
         reads_files = self.is_gated and name in ("pilots", "watches")
         if "notices" in instruments and not job.runner:
@@ -135,7 +142,10 @@ class Passes:
         return Entry(
             contender,
             replace(
-                job, instruments=instruments, watched=name == "pilots", reads_files=reads_files
+                job,
+                instruments=instruments,
+                watched=name in ("pilots", "watches"),
+                reads_files=reads_files,
             ),
         )
 

@@ -137,11 +137,12 @@ def run_together(
         # The kernel chose this core, so it is likelier to be free than a fixed one.
         core = workers[0][1].progress.core if one_core and workers else None
         while unfinished := [(entry, w) for entry, w in workers if not w.progress.ended]:
-            for entry, worker in unfinished:
+            warming = [(entry, w) for entry, w in unfinished if not w.progress.at_steps]
+            for entry, worker in warming or unfinished:
                 worker.begin_turn(Turn(entry.turn_s, core))
                 if not at_once:
                     worker.wait()
-            for _, worker in unfinished if at_once else []:
+            for _, worker in (warming or unfinished) if at_once else []:
                 worker.wait()
         for _, worker in workers:
             worker.finish()

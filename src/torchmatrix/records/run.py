@@ -68,6 +68,13 @@ class Request(Model):
     """The rows and workloads came from an earlier run, and not from a file."""
 
 
+class Cut(Model):
+    """Where a script that would run long is ended, in every row."""
+
+    kind: Literal["steps", "calls"]
+    count: int
+
+
 class Run(Model):
     """run.json."""
 
@@ -86,6 +93,8 @@ class Run(Model):
     environments: dict[str, RowRecord] = {}
     schedules: dict[str, str] = {}
     """For each workload that could not take turns, why."""
+    cuts: dict[str, Cut] = {}
+    """By workload."""
     sequential: bool = False
     """The number of rounds depended on the results, so intervals must allow for that."""
     finished: bool = False

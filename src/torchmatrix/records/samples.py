@@ -43,6 +43,27 @@ class Profile(Model):
     operators: list[Operator]
 
 
+class Phases(Model):
+    """A script's time by its steps. The figures from `warm_up_s` on need eight steps or more."""
+
+    kind: Literal["steps", "calls"]
+    """An optimizer's steps, or else the calls of its model."""
+    is_cut: bool
+    count: Tally
+    steps_in_a_sample: Tally
+    """How many it took in five seconds."""
+    first_step_s: Amount
+    warm_up_s: Amount = 0
+    steady_s: Amount = 0
+    steady_steps: Tally = 0
+    median_s: Amount | None = None
+    p99_s: Amount | None = None
+    stalls: list[tuple[int, float]] = []
+    late_growth_bytes: Amount = 0
+    """Of the peak memory, over the last `late_steps` steps."""
+    late_steps: Tally = 0
+
+
 class Sample(Model):
     """One fresh process of one workload in one row. It keeps any instrument's further fields."""
 
@@ -68,6 +89,9 @@ class Sample(Model):
     round_s: Amount = 0
     """The time since the round began, by the runner's clock."""
     steps: Tally = 0
+    phases: Phases | None = None
+    before_torch_s: Amount = 0
+    before_torch_bytes: Amount = 0
     parts: dict[str, Duration] = {}
     metrics: dict[str, float] = {}
     printed_on: dict[str, int] = {}

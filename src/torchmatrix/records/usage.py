@@ -25,6 +25,8 @@ class Usage(Model):
     """Each figure is absent where it could not be read."""
 
     peak_resident_bytes: Amount | None = None
+    worker_bytes: Amount | None = None
+    """The peak of what the processes that it started held of their own."""
     processes: int = 0
     escaped: bool = False
     """A process left the workload's group, so stopping the group would miss it."""

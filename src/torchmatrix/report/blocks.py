@@ -53,6 +53,36 @@ def results_table(summary: Summary, results: list[Result]) -> Table:
     return Table(headers, rows, numeric=(2, 3, 4, 5, 6, 8))
 
 
+def of_timings(summary: Summary, results: list[Result]) -> Iterator[Block]:
+    def in_ms(seconds: float | None) -> str:
+        return figure(seconds and seconds * 1e3, 3)
+
+    rows = [
+        [
+            result.environment,
+            *(f"{seconds:.2f}" for seconds in (own.start_up_s, own.warm_up_s, own.after_s)),
+            *map(in_ms, (own.step_mean_s, own.step_median_s, own.step_p99_s)),
+            interval(own.steady),
+            "baseline" if result.environment == summary.baseline else own.steady.speed or "",
+        ]
+        for result in results
+        if (own := result.timing) and own.steady_steps
+    ]
+    if rows:
+        decides = " The steady steps decide the verdict." if summary.verdict else ""
+        yield Paragraph(f"That is the whole script. This is its time by phase.{decides}")
+        headers = [
+            "start-up s",
+            "warm-up s",
+            "after s",
+            "step ms",
+            "median",
+            "99%",
+            "step ratio [95%]",
+        ]
+        yield Table(["environment", *headers, "verdict"], rows, numeric=(1, 2, 3, 4, 5, 6, 7))
+
+
 def of_failures(summary: Summary, folder: Path) -> Iterator[Block]:
     lines = {(r.environment, r.status, r.reason): r.log for r in summary.did_not_run}
     if lines:
@@ -185,6 +215,7 @@ def _tables(summary: Summary, folder: Path) -> Iterator[Block]:
         if not summary.verdict or any(result.n for result in results):
             yield Heading(workload)
             yield results_table(summary, results)
+            yield from of_timings(summary, results)
             yield from of_gpu(summary, workload)
         for result in results:
             yield from of_hardware(result)

@@ -90,6 +90,7 @@ def _speed(summary: Summary) -> Iterator[Part]:
         if any(result.ratio for result in results):
             yield charts.ratios(entries, summary.margin)
         yield blocks.results_table(summary, results)
+        yield from blocks.of_timings(summary, results)
         yield from blocks.of_gpu(summary, workload)
         for result in results:
             yield from blocks.of_hardware(result)

@@ -26,7 +26,7 @@ from torchmatrix.measure.passes import Passes, Taken
 from torchmatrix.measure.probe import probe
 from torchmatrix.measure.sampler import Contender, Inputs
 from torchmatrix.plan.rows import obstacle
-from torchmatrix.records.run import Probe, Run
+from torchmatrix.records.run import Cut, Probe, Run
 from torchmatrix.records.store import Stored
 
 # Slurm signals a job's processes one by one, so a row may die just before the job hears of it.
@@ -59,6 +59,7 @@ class Delivery(Model):
     probes: dict[str, Probe | Refusal]
     schedules: dict[str, str]
     notes: list[str] = []
+    cuts: dict[str, Cut] = {}
     taken: list[Taken]
 
 
@@ -140,6 +141,7 @@ class Batch:
                 host=host,
                 probes=probes,
                 notes=self.results.run.plan.notes,
+                cuts=self.results.run.cuts,
                 schedules=self.results.run.schedules,
                 taken=[self._placed(taken, host) for taken in notebook.taken],
             )

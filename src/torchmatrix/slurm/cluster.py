@@ -228,6 +228,8 @@ class Cluster:
             self.ledger.update(
                 self.ledger.run.but(schedules={**delivery.schedules, **run.schedules})
             )
+        if delivery.cuts.keys() - run.cuts.keys():
+            self.ledger.update(self.ledger.run.but(cuts={**delivery.cuts, **run.cuts}))
         if notes := [note for note in delivery.notes if note not in run.plan.notes]:
             self.ledger.update(self.ledger.run.but(plan=run.plan.but(notes=run.plan.notes + notes)))
         for taken in delivery.taken:

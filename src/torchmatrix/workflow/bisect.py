@@ -10,8 +10,9 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.analysis.checks.speed import STEPS
 from torchmatrix.analysis.summarise import LEAST_AUTO_ROUNDS, is_settled
-from torchmatrix.analysis.summary import Finding, Result, Summary
+from torchmatrix.analysis.summary import Finding, Ratio, Result, Summary
 from torchmatrix.basics import paths, progress
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
 from torchmatrix.basics.locking import cache_in_use
@@ -83,6 +84,12 @@ def blame(good: str, bad: str, shows: Shows) -> str | None:
     return f"{change}, and no wheel here separates the two."
 
 
+def _timing(result: Result, finding: Finding) -> Ratio:
+    if finding.key == STEPS and result.timing:
+        return result.timing.steady
+    return result.parts.get(finding.key, result)
+
+
 @dataclass(frozen=True)
 class Symptom:
     finding: Finding
@@ -96,7 +103,7 @@ class Symptom:
         finding = next((f for f in result.findings if kind in (None, f.kind)), None)
         if not finding:
             return None
-        ratio = result.parts.get(finding.key, result).ratio or 1
+        ratio = _timing(result, finding).ratio or 1
         # A warning shows in the pilot. So does a crash, unless it needs a later round's seed.
         rounds = {"warning": 0, "crash": result.n and result.n + 1}.get(
             finding.kind, LEAST_AUTO_ROUNDS
@@ -105,7 +112,8 @@ class Symptom:
             result.computed and finding.key.startswith(WATCHED_KEYS)
         ) or finding.kind == "random-stream":
             rounds = 0  # the watched runs before the rounds show it
-        return cls(finding, math.sqrt(ratio) if finding.kind == "speed" else None, rounds)
+        is_a_ratio = finding.kind == "speed" and finding.key in ("", STEPS, *result.parts)
+        return cls(finding, math.sqrt(ratio) if is_a_ratio else None, rounds)
 
     def shown_in(self, summary: Summary) -> bool | None:
         result, sought = summary.candidates[0], (self.finding.kind, self.finding.key)
@@ -121,7 +129,7 @@ class Symptom:
             is_blind = result.computed and result.computed.outcome == "not-observed"
             is_of_tensors = self.finding.key.startswith(("operator", "setting", "tensors"))
             return False if cleared and not (is_blind and is_of_tensors) else None
-        timing = result.parts.get(self.finding.key, result)
+        timing = _timing(result, self.finding)
         low, high = timing.ratio_low or 0, timing.ratio_high or math.inf
         return None if low <= self.ratio <= high else (low > self.ratio) == (self.ratio > 1)
 

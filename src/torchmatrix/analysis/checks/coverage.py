@@ -11,6 +11,12 @@ def _compare(pair: Pair) -> Iterator[Untested]:
         return
     if pair.workload.traits.prints and pilot.steps == pair.workload.max_steps:
         yield Untested(f"all that the script does after optimizer step {pilot.steps}")
+    if cut := pair.run.cuts.get(pair.workload.name):
+        step = "optimizer step" if cut.kind == "steps" else "its model's call"
+        yield Untested(
+            f"all that the script does after {step} {cut.count}, such as evaluation and saving: "
+            "it runs long, so it was cut there. --max-steps sets the length of training"
+        )
     if not pair.workload.traits.runner:
         yield Untested("memory, which is not read from a command")
     if doubt := gpu_use.doubt(pair.row.device, pilot):

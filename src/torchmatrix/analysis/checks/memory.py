@@ -1,5 +1,6 @@
-"""Whether a row's peak memory differs from the baseline's."""
+"""Whether a row needs more memory than the baseline: at its peak, in its workers, or ever more."""
 
+from collections.abc import Iterator
 from statistics import median
 
 from torchmatrix.analysis.pair import Check, Pair
@@ -10,6 +11,7 @@ from torchmatrix.records.series import Series
 # Library code that is paged in on first use counts as memory too, and differs between builds.
 CPU_MEMORY_FLOOR = 50e6
 GPU_MEMORY_FLOOR = 32e6
+LEAK_FLOOR = 20e6
 
 
 def changes(baseline: Series, row: Series, allowed: float) -> list[Finding]:
@@ -39,9 +41,58 @@ def changes(baseline: Series, row: Series, allowed: float) -> list[Finding]:
     return [Finding(kind="memory", key=way, message=message, fails=after > before)]
 
 
-def _compare(pair: Pair) -> list[Finding]:
-    allowed = pair.run.settings.gate.memory
-    return changes(pair.baseline, pair.candidate, allowed) if pair.does_same_work else []
+def _rise(what: str, before: list[float], after: list[float], allowed: float) -> Iterator[Finding]:
+    if len(before) > 1 and len(after) > 1 and min(after) > max(before):
+        old, new = median(before), median(after)
+        if new - old > max(CPU_MEMORY_FLOOR, allowed * old):
+            message = f"{what} rose from {size(old)} to {size(new)}"
+            yield Finding(kind="memory", key=what, message=message, fails=True)
+
+
+def _workers(series: Series) -> list[float]:
+    """Only uncounted runs are looked at from outside."""
+    usages = (sample and sample.usage for sample in (series.pilot, series.watches.get("watch")))
+    return [usage.worker_bytes for usage in usages if usage and usage.worker_bytes is not None]
+
+
+def _leak(pair: Pair) -> Iterator[Finding]:
+    old, new = (
+        [s.phases for s in series.rounds.values() if s.phases]
+        for series in (pair.baseline, pair.candidate)
+    )
+    if len(old) > 1 and len(new) > 1:
+        least = min(new, key=lambda phases: phases.late_growth_bytes)
+        usual = max(phases.late_growth_bytes for phases in old)
+        if least.late_growth_bytes > max(LEAK_FLOOR, 3 * usual):
+            rate = size(1000 * least.late_growth_bytes / least.late_steps)
+            message = (
+                f"its memory keeps growing, by {rate} in 1,000 steps, and the baseline's does not"
+            )
+            yield Finding(kind="memory", key="leak", message=message, fails=True)
+
+
+def _unless_the_whole_fell(pair: Pair, finding: Finding) -> Finding:
+    """Another build may load less at import, and more later."""
+    pilots = (series.pilot for series in (pair.baseline, pair.candidate))
+    old, new = (
+        p.usage.peak_resident_bytes if p and p.usage and not p.used_gpu else None for p in pilots
+    )
+    if not (finding.fails and old and new and new < old):
+        return finding
+    message = f"{finding.message}, but its whole peak fell from {size(old)} to {size(new)}"
+    return finding.but(message=message, fails=False)
+
+
+def _compare(pair: Pair) -> Iterator[Finding]:
+    if not pair.does_same_work:
+        return
+    allowed, sides = pair.run.settings.gate.memory, (pair.baseline, pair.candidate)
+    yield from (_unless_the_whole_fell(pair, finding) for finding in changes(*sides, allowed))
+    old, new = ([sample.before_torch_bytes for sample in s.rounds.values()] for s in sides)
+    yield from _rise("the memory that it takes before importing torch", old, new, allowed)
+    old, new = map(_workers, sides)
+    yield from _rise("the memory of the processes that it starts", old, new, allowed)
+    yield from _leak(pair)
 
 
 CHECK = Check({"memory": "needs more memory"}, _compare, severity=1)

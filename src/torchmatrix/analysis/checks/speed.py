@@ -1,10 +1,10 @@
-"""Whether a row is slower than the baseline, as a whole or in a part that is timed apart."""
+"""Whether a row is slower than the baseline, in its steady steps, as a whole, or in a part."""
 
 import math
 from collections.abc import Iterator
 from statistics import fmean, median
 
-from torchmatrix.analysis import stats
+from torchmatrix.analysis import phases, stats
 from torchmatrix.analysis.checks.results import other_work
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
 from torchmatrix.analysis.speed import in_words
@@ -14,6 +14,7 @@ from torchmatrix.basics.text import listed
 
 # Below this, one more warning or one lazy import decides the ratio.
 SHORTEST_GATED_S = 0.05
+STEPS = "steady steps"
 
 
 def _times(pair: Pair) -> list[tuple[float, float]]:
@@ -40,9 +41,12 @@ def with_ratios(result: Result, pair: Pair) -> Result:
     estimate = judge.estimate(times)
     parts = {name: judge.ratio(part) for name, part in _parts(pair).items()}
     result = result.but(**dict(judge.ratio(estimate)), parts=parts)
+    if (steps := phases.step_times(pair)) and result.timing:
+        result = result.but(timing=result.timing.but(steady=judge.ratio(judge.estimate(steps))))
+        estimate = judge.estimate(steps) if gated else estimate
     if _is_too_short(pair) or other_work(pair):
         return result.but(speed="unclear")
-    if judge.is_settled(estimate, gated):
+    if judge.is_settled(estimate, gated) or (gated and phases.is_all_start_up(pair)):
         return result
     needed = estimate.rounds_until(lambda later: judge.is_settled(later, gated))
     round_s = median(
@@ -58,9 +62,11 @@ def _change(pair: Pair, estimate: Estimate, part: str = "") -> Iterator[Finding]
         yield Finding(kind="speed", key=part, message=message, fails=fails)
 
 
-def _of_the_whole(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Statement]:
+def _by_the_margin(
+    pair: Pair, times: list[tuple[float, float]], part: str = ""
+) -> Iterator[Statement]:
     estimate = pair.judge.estimate(times)
-    yield from _change(pair, estimate)
+    yield from _change(pair, estimate, part)
     if pair.judge.gate(estimate) == "inconclusive":
         yield Untested(blocks=True, needs_rounds=True)
     if odd := stats.outliers([math.log(own / base) for base, own in times], pair.judge.margin):
@@ -71,15 +77,26 @@ def _of_the_whole(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Stat
         )
 
 
+def _of_the_rounds(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Statement]:
+    steps, is_start_up = phases.step_times(pair), phases.is_all_start_up(pair)
+    if steps:
+        yield from _by_the_margin(pair, steps, STEPS)
+    elif is_start_up:
+        yield Untested("the speed of its steps: they are too few, or take under 5 ms in all")
+    elif _is_too_short(pair):
+        yield Untested(f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms")
+    else:
+        yield from _by_the_margin(pair, times)
+    yield from phases.statements(pair, has_steps=bool(steps) or is_start_up)
+
+
 def _compare(pair: Pair) -> Iterator[Statement]:
     if len(times := _times(pair)) < stats.LEAST_ROUNDS:
         yield Untested(blocks=True, needs_rounds=True)
     if other_work(pair):
         yield Untested("speed: the rows do different amounts of work")
-    elif times and _is_too_short(pair):
-        yield Untested(f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms")
     elif times:
-        yield from _of_the_whole(pair, times)
+        yield from _of_the_rounds(pair, times)
     parts = _parts(pair)
     for name in sorted(parts, key=lambda name: -parts[name].mean):
         yield from _change(pair, parts[name], name)

@@ -1,0 +1,55 @@
+"""Splits a script's time into start-up, steady steps and the rest, from the marks of pace.py."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from typing import Any, Callable
+
+WARM_UP_STEPS = 3
+LEAST_STEADY_STEPS = 5
+STALL_IN_MEDIANS = 5
+SHORTEST_STALL_S = 0.05
+SAMPLE_S = 5.0
+
+
+def _growth(peaks: list[list[int]]) -> dict[str, float]:
+    """How the peak memory grew in the second half of the steps, where it should have settled."""
+    late = [peak for peak in peaks if 2 * peak[0] >= peaks[-1][0]]
+    (first, before), (last, after) = late[0], late[-1]
+    return {"late_growth_bytes": after - before, "late_steps": last - first}
+
+
+def of(
+    pace: dict[str, Any], span: list[float], on_clock: Callable[[float, float], float]
+) -> dict[str, Any] | None:
+    """`on_clock` gives the part of an interval in which the workload had its turn."""
+    if not (marks := pace["marks"]):
+        return None
+    steady = marks[WARM_UP_STEPS - 1 :]
+    found = {
+        "kind": pace["kind"],
+        "is_cut": pace["is_cut"],
+        "count": len(marks),
+        "steps_in_a_sample": bisect.bisect(marks, marks[0] + SAMPLE_S),
+        "first_step_s": on_clock(span[0], marks[0]),
+    }
+    if len(steady) <= LEAST_STEADY_STEPS:
+        return found
+    times = [(on_clock(start, end), end - start) for start, end in zip(steady, steady[1:])]
+    # A step that a turn interrupted began again with cold caches, so it gives no latency.
+    whole = sorted(own for own, elapsed in times if math.isclose(own, elapsed, abs_tol=1e-7))
+    typical = sorted(own for own, _ in times)[len(times) // 2]
+    least = max(STALL_IN_MEDIANS * typical, typical + SHORTEST_STALL_S)
+    stalls = [(n, own) for n, (own, _) in enumerate(times, WARM_UP_STEPS + 1) if own > least]
+    is_fair = 2 * len(whole) > len(times)  # otherwise only the short steps are left
+    return {
+        **found,
+        **_growth(pace["peaks"]),
+        "warm_up_s": on_clock(marks[0], steady[0]),
+        "steady_s": sum(own for own, _ in times),
+        "steady_steps": len(times),
+        "median_s": whole[len(whole) // 2] if is_fair else None,
+        "p99_s": whole[math.ceil(0.99 * len(whole)) - 1] if is_fair else None,
+        "stalls": stalls[:100],
+    }

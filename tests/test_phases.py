@@ -1,0 +1,114 @@
+"""A script's start-up, steps and exit, judged apart; its workers' memory; and cutting it short."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+from support.summaries import stored
+
+from bench import phases as marks
+from torchmatrix.analysis.summarise import summarise
+from torchmatrix.records.samples import Phases
+
+USUAL = {"first_step_s": 2.0, "steady_s": 0.1, "after_s": 0.0}
+
+
+def judged(used_gpu=False, kind="steps", **changed):
+    """The candidate's result, where its phases differ from USUAL in `changed`."""
+    results = stored({"old": 1, "new": 1}, command="check")
+
+    def with_phases(sample):
+        own = {**USUAL, **(changed if sample.environment == "new" else {})}
+        seconds = own["first_step_s"] + own["steady_s"] + own.pop("after_s")
+        counts = {"count": 103, "steps_in_a_sample": 103, "steady_steps": 100, "late_steps": 50}
+        phases = Phases(kind=kind, is_cut=False, **counts, **own)
+        return sample.but(seconds=seconds, phases=phases, used_gpu=used_gpu)
+
+    return summarise(replace(results, samples=[*map(with_phases, results.samples)])).results[1]
+
+
+def said(result):
+    return result.gate, [finding.key for finding in result.findings]
+
+
+def test_slower_steps_fail_behind_a_long_start_up():
+    result = judged(steady_s=0.2)
+    assert said(result) == ("fail", ["steady steps"])
+    assert (result.speed, result.timing.steady.ratio) == ("same", pytest.approx(2))
+
+
+def test_a_slower_start_up_is_a_note_until_it_costs_seconds():
+    result = judged(first_step_s=2.5)
+    assert said(result) == ("pass", []) and "start-up takes 2.50 s" in result.notes[0]
+    assert said(judged(first_step_s=5)) == ("fail", ["start-up"])
+
+
+def test_slower_work_after_the_steps_fails():
+    assert said(judged(after_s=0.5)) == ("fail", ["work after the last step"])
+
+
+@pytest.mark.parametrize("where", [{"used_gpu": True}, {"kind": "calls"}])
+def test_the_whole_decides_where_the_steps_do_not_stand_for_it(where):
+    assert said(judged(first_step_s=2.5, **where)) == ("fail", [""])
+
+
+def test_a_new_stall_is_named_and_a_leak_fails():
+    assert "stalls at step 40" in judged(stalls=[(40, 0.3)]).findings[0].message
+    assert said(judged(late_growth_bytes=5e7)) == ("fail", ["leak"])
+
+
+def test_a_step_that_a_turn_interrupted_gives_no_latency():
+    ends = [0, 1, 2, 3, 4, 5, 16, 17, 18, 19]  # the row is stopped from 6 to 15
+    pace = {"kind": "steps", "is_cut": False, "marks": ends, "peaks": [[10, 0]]}
+    found = marks.of(pace, [0, 19], lambda start, end: end - start - 9 * (start < 6 < end))
+    assert (found["steady_s"], found["median_s"], found["p99_s"]) == (8, 1, 1)
+
+
+def check(project, code, python=sys.executable, **keys):
+    project.write("train.py", f"import os, time\nNEW = os.environ['ROW'] == 'new'\n{code}")
+    rows = [{"name": name, "env": {"ROW": name}} for name in ("old", "new")]
+    keys = {"repeats": 3, "workloads": "train.py", **keys}
+    project.matrix(defaults={"interpreter": python}, environments=rows, **keys)
+    return project.run("check", expect=None)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "time.sleep(0.4 * NEW)",
+        "import atexit; atexit.register(time.sleep, 0.4 * NEW)",
+        "import concurrent.futures as f; f.ThreadPoolExecutor().submit(time.sleep, 0.4 * NEW)",
+        "import multiprocessing as m; m.Process(target=time.sleep, args=[0.4 * NEW]).start()",
+    ],
+)
+def test_a_wait_is_on_the_clock_even_in_turns(project, wait):
+    work = "until = time.process_time() + 0.3\nwhile time.process_time() < until: pass"
+    done = check(project, f"{work}\n{wait}", schedule="turns", repeats=1)
+    (sample,) = (sample for sample in done.lines() if sample["environment"] == "new")
+    assert sample["seconds"] > 0.69 and "clock_s" not in sample
+
+
+def test_a_script_may_end_with_a_hard_exit(project):
+    assert check(project, "print('x: 1', flush=True); os._exit(0)").status == 0
+
+
+def test_the_memory_of_a_worker_counts(project):
+    code = "os.wait() if os.fork() else (held := b'x' * 200_000_000 * NEW, time.sleep(1.5), os._exit(0))"
+    (finding,) = check(project, code, repeats=1).results["new"]["findings"]
+    assert finding["fails"] and "processes that it starts rose" in finding["message"]
+
+
+def test_a_job_without_end_is_cut_to_the_same_work_in_every_row(project, real_torch):
+    code = """
+early = b"x" * 100_000_000 * NEW
+import torch
+model = torch.nn.Linear(2, 2)
+while True:
+    model(torch.ones(2))
+    time.sleep(0.01)
+"""
+    done = check(project, code, real_torch, max_time=1, repeats=2)
+    counts = {sample["phases"]["count"] for sample in done.lines() + done.lines("pilots")}
+    assert len(counts) == 1 and f"after its model's call {counts.pop()}," in done.text
+    assert done.results["new"]["timing"]["step_median_s"] >= 0.01
+    assert "the memory that it takes before importing torch rose" in done.text
