@@ -93,14 +93,15 @@ def test_a_script_may_end_with_a_hard_exit(project):
 
 
 def test_the_memory_of_a_worker_counts(project):
-    code = "os.wait() if os.fork() else (held := b'x' * 200_000_000 * NEW, time.sleep(1.5), os._exit(0))"
+    work = "b'x' * (200_000_000 * NEW), time.sleep(1.5), os._exit(0)"
+    code = f"os.wait() if os.fork() else ({work})"
     (finding,) = check(project, code, repeats=1).results["new"]["findings"]
     assert finding["fails"] and "processes that it starts rose" in finding["message"]
 
 
 def test_a_job_without_end_is_cut_to_the_same_work_in_every_row(project, real_torch):
     code = """
-early = b"x" * 100_000_000 * NEW
+early = b"x" * (100_000_000 * NEW)
 import torch
 model = torch.nn.Linear(2, 2)
 while True:

@@ -43,7 +43,9 @@ RUNS = {
 def expected(run, file):
     """As it was recorded, less a wrong explanation: that warning is not about that crash."""
     text = (RELEASED / run / "expected" / file).read_text("utf-8")
-    return re.sub(r'"The baseline announced it[^"]*"|\n *(crash: )?The baseline announced it.*', "", text)
+    return re.sub(
+        r'"The baseline announced it[^"]*"|\n *(crash: )?The baseline announced it.*', "", text
+    )
 
 
 def report(run, format):
