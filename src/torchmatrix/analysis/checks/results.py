@@ -9,6 +9,7 @@ from typing import Any
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
 from torchmatrix.analysis.results import blame, lines, over_seeds, tensors
 from torchmatrix.analysis.results.evidence import Watched
+from torchmatrix.analysis.results.next_runs import missing_runs
 from torchmatrix.analysis.results.texts import TextChange, TextComparison
 from torchmatrix.analysis.summary import Computed, Finding, ResultsOutcome
 from torchmatrix.basics.text import listed, one_line
@@ -238,7 +239,7 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     if not is_watched(pair):
         return
     seen = Watched(pair)
-    if seen.wishes():
+    if missing_runs(seen):
         yield Untested("its results: the runs that watch them did not finish", blocks=True)
         return
     said = [*_of_tensors(seen), *_of_outputs(seen)]
@@ -257,7 +258,7 @@ def _compare(pair: Pair) -> Iterator[Statement]:
 
 
 def _wishes(pair: Pair) -> list[Wish]:
-    return Watched(pair).wishes() if is_watched(pair) else []
+    return missing_runs(Watched(pair)) if is_watched(pair) else []
 
 
 def _in_rounds(pair: Pair, number: int) -> dict[str, Any]:

@@ -1,12 +1,9 @@
-"""All that two rows' watched runs show, and which further runs would show more."""
+"""All that two rows' watched runs show."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-from torchmatrix.analysis.pair import Pair, Wish
+from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.results import tensors, texts, trails, written
 from torchmatrix.analysis.results.bands import FLOAT32_EPSILON, NUDGE_SIZE
 from torchmatrix.analysis.results.tensors import Course, Gap, SettingChange
@@ -16,9 +13,6 @@ from torchmatrix.records.computation import Computation, OperatorChange
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
 
-OBSERVING: dict[str, Any] = {"computation": None, "notices": None}
-NUDGES = [(1, NUDGE_SIZE), (1, -NUDGE_SIZE), (2, NUDGE_SIZE)]
-EVENTS_IN_A_STEP = 12
 SOURCES = ("yielded", "stdout", "stderr")
 EXACT = Allowance(0, 0)
 # How far a printed number may follow tensors that drift apart within the band.
@@ -220,75 +214,3 @@ class Watched:
         return bool(
             self.course.unrepeatable or (varies and (self.course.first or not self.old.events))
         )
-
-    @property
-    def is_observable(self) -> bool:
-        return bool(self.baseline[0].imported_torch and self.baseline[0].computation)
-
-    def wishes(self) -> list[Wish]:
-        """The runs to make next. Each stage is only needed if the ones before leave a doubt."""
-        if self.pair.candidate.rounds:  # they were all made before the rounds
-            return []
-        series = {"baseline": self.pair.baseline, "candidate": self.pair.candidate}
-        for stage in self._stages():
-            if missing := [wish for wish in stage if wish.purpose not in series[wish.side].watches]:
-                return missing
-        return []
-
-    def _stages(self) -> Iterator[list[Wish]]:
-        yield [Wish("baseline", "watch", OBSERVING), Wish("candidate", "watch", OBSERVING)]
-        course = self.whole_course
-        first = course.first or course.unrepeatable or course.fork
-        differs = first or self.outputs_differ or self.draws_differ
-        if differs or self.is_operators:
-            repeat = [Wish("baseline", "repeat", OBSERVING)] if differs else []
-            yield repeat + self._replay("replay", first)
-        if self.draws_differ and not self.is_operators:
-            yield [Wish("baseline", "reseeded", {**OBSERVING, "seeds": 1})]
-        is_settled_by_draws = self.has_other_draws and not (
-            self.course.parting or self.outputs_differ
-        )
-        is_unjudged = self.course.first or (self.outputs_differ and not course.unrepeatable)
-        if self.is_observable and is_unjudged and not is_settled_by_draws:
-            yield self._nudges(operators=True)
-            yield [] if self.nudged else self._nudges(operators=False)
-        parting = self.course.parting
-        may_be_luck = self.outputs_differ and not parting
-        if self.needs_statistics or may_be_luck:
-            hurried = Wish("baseline", "hurried", {**OBSERVING, "fast_time": texts.HURRY})
-            yield [hurried, Wish("candidate", "repeat", OBSERVING)] if may_be_luck else [hurried]
-        if (parting or self.outputs_differ) and not (self.causes_found or self.has_other_draws):
-            end = first.before.at + EVENTS_IN_A_STEP if first else math.inf
-            is_later = (parting.before.at if parting else math.inf) > end
-            yield self._replay("replay at the parting", parting) if is_later else []
-            yield [] if self.causes_found else self._replay("replay in the program", parting, True)
-
-    @property
-    def causes_found(self) -> bool:
-        is_set = any(setting.is_a_quantity for setting in self.settings)
-        return is_set or len(self.operators) > len(self.redrawn)
-
-    def _nudges(self, operators: bool) -> list[Wish]:
-        """Without `operators` it moves the weights alone, which fewer programs notice."""
-        return [
-            Wish(
-                "baseline",
-                f"nudge {number}{'' if operators else ' of weights'}",
-                {**OBSERVING, "nudges": options},
-            )
-            for number, (pattern, size) in enumerate(NUDGES, 1)
-            for options in [{"pattern": pattern, "size": size, "operators": operators}]
-        ]
-
-    def _replay(self, purpose: str, around: Gap | None, in_program: bool = False) -> list[Wish]:
-        options = {
-            "since": around and max(0, around.since - EVENTS_IN_A_STEP // 2),
-            "until": around and around.before.at + EVENTS_IN_A_STEP,
-            "all_gradients": self.is_operators,
-        }
-        recording = {
-            **OBSERVING,
-            "calls": {**options, **({"until": None} if self.is_operators else {})},
-        }
-        wish = Wish("candidate", purpose, recording if in_program else {}, recording)
-        return [wish] if self.is_observable else []
