@@ -135,13 +135,14 @@ def compare(
 def described(gap: Gap) -> str:
     """Such as "the gradients of step 3 (train.py:12)"."""
     place, number = gap.place, gap.before.number
-    by = "up to " if gap.since < gap.before.at - 1 else ""
+    is_merged = gap.since < gap.before.at - 1
+    passes, calls = ("passes up to", "calls up to") if is_merged else ("pass", "call")
     text = {
-        "loss": f"the loss of backward pass {by}{number}",
+        "loss": f"the loss of backward {passes} {number}",
         "gradients": f"the gradients of {'step' if place.owner else 'backward pass'} {number}",
         "parameters": f"the parameters after {place.owner}'s step {number}",
         "weights": f"the first weights of {place.owner}{f' number {number}' * (number > 1)}",
-    }.get(place.what, f"the {place.what} of {place.owner}'s call {by}{number}")
+    }.get(place.what, f"the {place.what} of {place.owner}'s {calls} {number}")
     return f"{text} ({place.where})" if place.where else text
 
 
