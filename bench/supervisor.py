@@ -28,6 +28,7 @@ KEPT_HEAD_BYTES = 256 * 1024
 KEPT_TAIL_BYTES = 768 * 1024
 EXIT_GRACE_S = 20.0
 WAIT_LOOK_S = 0.005
+LONGEST_WAIT_S = 1.0
 
 
 class Capture:
@@ -117,10 +118,8 @@ class Group:
         if self.is_at_steps() and not seconds:
             self._let_into_steps()
             self._run_until(b"end\n", None, on_clock=True)
-        # A sleep or a read would go on while it is stopped, and so cost it nothing.
-        while seconds and not (self.has_ended() or self.is_at_steps()) and self._is_waiting():
-            self.has_waited = True
-            self._run_until(b"end\n", time.monotonic() + WAIT_LOOK_S, on_clock=True)
+        if seconds:
+            self._sit_out_a_wait()
         self._signal(signal.SIGSTOP)
         self.turns.append((began, time.monotonic()))
         if seconds and self.placement and not self._exited():
@@ -133,6 +132,15 @@ class Group:
         self.is_past_warm_up = True
         with contextlib.suppress(BrokenPipeError):
             os.write(self.go, b"g")
+
+    def _sit_out_a_wait(self) -> None:
+        """A sleep or a read would go on while the workload is stopped, and so cost it nothing."""
+        deadline = time.monotonic() + LONGEST_WAIT_S  # it may wait for a lock of a stopped row
+        while not (self.has_ended() or self.is_at_steps() or time.monotonic() > deadline):
+            if not self._is_waiting():
+                return
+            self.has_waited = True
+            self._run_until(b"end\n", time.monotonic() + WAIT_LOOK_S, on_clock=True)
 
     def _is_waiting(self) -> bool:
         assert self.child is not None
