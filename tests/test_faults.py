@@ -261,7 +261,7 @@ def test_low_disk_is_caught_before_a_download(trial, own_index, tmp_path):
     with small_disk(tmp_path / "disk", "200m") as disk:
         trial.project.env.update(TORCHMATRIX_CACHE=disk)
         done = trial.run(expect=4)
-        assert "low disk: about 1.0 GB is needed" in done.text
+        assert "low disk: about 5.6 GB is needed" in done.text
         assert not list(disk.glob("tm-environments/*/"))
     trial.project.env.update(TORCHMATRIX_CACHE=tmp_path / "larger")
     trial.assert_resumes()
