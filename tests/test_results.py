@@ -188,3 +188,22 @@ def test_watching_changes_no_bit_and_sees_every_step(project, real_torch):
     assert watched["computation"]["work"] == {"steps": 8, "backward passes": 8, "module calls": 17}
     assert done.results["new"]["computed"]["outcome"] == "identical"
     assert "the module calls inside compiled code" in done.summary["not_tested"]
+
+
+def test_passes_that_are_only_repeated_change_no_result(project, real_torch):
+    code = """
+import torch
+model = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(5):
+    for _ in range(2 if NEW else 1):
+        optimizer.zero_grad()
+        model(torch.ones(8)).square().mean().backward()
+    optimizer.step()
+"""
+    done = check(project, PLAIN + code, python=real_torch, repeats=1)
+    result = done.results["new"]
+    assert (failures(result), result["computed"]["outcome"]) == ([], "identical")
+    assert result["computed"]["compared"] == ["the gradients and parameters of 5 steps"]
+    assert "its steps take 10 backward passes, not 5" in done.text
+    assert "different amounts of work" not in done.text

@@ -127,6 +127,9 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
         if (watch := series.watches.get("watch")) and watch.failure:
             yield f"its tensors: a watched run failed ({one_line(watch.failure.message, 120)})"
     yield from dict.fromkeys(seen.old.unseen + seen.new.unseen)
+    if seen.adds_passes:
+        before, after = (run.work.get("backward passes", 0) for run in (seen.old, seen.new))
+        yield f"losses and module calls: its steps take {after:,} backward passes, not {before:,}"
     if seen.drawn_gap:
         yield f"tensors from {tensors.described(seen.drawn_gap)} on, which follow other draws"
     elif course.fork:
@@ -159,11 +162,12 @@ def _compared(seen: Watched) -> list[str]:
 
     work, found = seen.old.work if seen.old.events and seen.new.events else {}, []
     if steps := work.get("steps"):
-        found.append(f"the loss, gradients and parameters of {count(steps, 'step')}")
+        loss = "" if seen.adds_passes else "loss, "
+        found.append(f"the {loss}gradients and parameters of {count(steps, 'step')}")
     elif passes := work.get("backward passes"):
         found.append(f"the loss and gradients of {passes:,} backward pass{'es' * (passes != 1)}")
     has_outputs = any(event.stream.startswith("outputs") for event in seen.old.events)
-    if has_outputs and (calls := work.get("module calls")):
+    if has_outputs and not seen.adds_passes and (calls := work.get("module calls")):
         found.append(f"the inputs and outputs of {count(calls, 'module call')}")
     if printed := sum(text.lines for text in seen.printed):
         numbers = sum(text.numbers for text in seen.printed)

@@ -35,6 +35,19 @@ def _text(sample: Sample, source: str) -> str | None:
     return sample.computation.yielded + printed.get("metrics", "") if sample.computation else None
 
 
+def _adds_passes(old: dict[str, int], new: dict[str, int]) -> bool:
+    """The same optimizer steps, from more backward passes, and no less of anything."""
+    is_no_less = all(new.get(name, 0) >= count for name, count in old.items())
+    has_more = new.get("backward passes", 0) > old.get("backward passes", 0)
+    return is_no_less and has_more and old.get("steps", 0) == new.get("steps", 0) > 0
+
+
+def _at_steps(run: Computation) -> Computation:
+    kinds = ("weights", "gradients", "parameters")
+    kept = {name for name, place in run.streams.items() if place.what in kinds and place.owner}
+    return run.but(events=[event for event in run.events if event.stream in kept])
+
+
 class Watched:
     """A row's runs all have the first round's seed. Its pilot is one of them."""
 
@@ -45,6 +58,10 @@ class Watched:
             for series in (pair.baseline, pair.candidate)
         )
         self.old, self.new = _computation(self.baseline[0]), _computation(self.candidate[0])
+        self.adds_passes = _adds_passes(self.old.work, self.new.work)
+        if self.adds_passes:
+            # The rows' nth calls are then different calls. Only their steps line up.
+            self.new = _at_steps(self.new)
         nudges = (purpose for purpose in pair.baseline.watches if purpose.startswith("nudge"))
         self.nudged = _working(pair.baseline, *nudges)
         self.hurried = next(iter(_working(pair.baseline, "hurried")), None)
@@ -199,7 +216,7 @@ class Watched:
         """The counts that differ, by more than they do between the baseline's own runs."""
         by_seed = {s.finals.get("backward passes") for s in self.pair.baseline.rounds.values()}
         found = []
-        for name, before in self.old.work.items():
+        for name, before in () if self.adds_passes else self.old.work.items():
             after = self.new.work.get(name, before)
             counts = {before, *(run.work.get(name, before) for run in self.controls)}
             room = 2 if len(counts) > 1 or len(by_seed - {None}) > 1 else 1
