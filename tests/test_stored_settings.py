@@ -70,7 +70,9 @@ WRITTEN = keys_of(
 def test_any_settings_of_a_file_are_read_back_as_they_were_stored(written):
     spec = SettingsSpec.model_validate(written)
     stored = spec.settings().model_dump_json()
-    assert Settings.model_validate_json(stored).model_dump() == spec.model_dump()
+    read = Settings.model_validate_json(stored).model_dump()
+    assert read["gate"].pop("sets_rtol") == ("rtol" in written.get("gate", {}))
+    assert read == spec.model_dump()
 
 
 def test_a_run_with_settings_of_a_later_version_opens(project):
