@@ -142,7 +142,7 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
     if not (seen.needs_statistics or seen.has_other_draws) and (
         varying := {key for text in texts for key in text.varying}
     ):
-        names = dict.fromkeys(key.partition("\t")[0] for key in sorted(varying))
+        names = dict.fromkeys(map(lines.label_of, sorted(varying)))
         yield f"numbers that differ between two runs of one row: {listed(names)}"
     if count := sum(text.varying_lines for text in texts):
         yield f"{count} printed or written lines that differ between two runs of one row"

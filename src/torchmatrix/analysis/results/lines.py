@@ -110,6 +110,10 @@ def key_of(source: str, line: PrintedLine, slot: int) -> str:
     return f"{label}\t{source} {zlib.crc32(line.words.encode()):x} {slot}"
 
 
+def label_of(key: str) -> str:
+    return key.partition("\t")[0]
+
+
 def finals(printed: dict[str, str]) -> dict[str, float]:
     """The last value of each of the last numbers."""
     found: dict[str, float] = {}

@@ -6,13 +6,10 @@ from collections.abc import Iterator
 from torchmatrix.analysis.pair import Remark, Statement, Untested
 from torchmatrix.analysis.results import blame, noise
 from torchmatrix.analysis.results.evidence import Watched
+from torchmatrix.analysis.results.lines import label_of
 from torchmatrix.analysis.results.noise import Pairs, Shifts
 from torchmatrix.analysis.summary import Finding
 from torchmatrix.basics.text import listed
-
-
-def _name(key: str) -> str:
-    return key.partition("\t")[0]
 
 
 def _finals(seen: Watched) -> dict[str, Pairs]:
@@ -29,8 +26,8 @@ def _not_finite(finals: dict[str, Pairs]) -> Iterator[Finding]:
         old, new = ([p[side] for p in pairs if not math.isfinite(p[side])] for side in (0, 1))
         if len(new) > 2 * len(old):
             times = f"{len(new)} of {len(pairs)} rounds, against {len(old) or 'none'}"
-            message = f"{_name(key)} is {new[0]} in {times} in the baseline"
-            yield Finding(kind="numbers", key=_name(key), message=message, fails=True)
+            message = f"{label_of(key)} is {new[0]} in {times} in the baseline"
+            yield Finding(kind="numbers", key=label_of(key), message=message, fails=True)
 
 
 def _judge(seen: Watched, finals: dict[str, Pairs]) -> Shifts:
@@ -43,12 +40,12 @@ def _judge(seen: Watched, finals: dict[str, Pairs]) -> Shifts:
 
 
 def _bounds(shifts: Shifts) -> str:
-    return listed(f"{_name(key)} ({bound})" for key, bound in shifts.unmoved.items())
+    return listed(f"{label_of(key)} ({bound})" for key, bound in shifts.unmoved.items())
 
 
 def _open(shifts: Shifts, blocks: bool) -> Iterator[Untested]:
     if shifts.open:
-        names = tuple(dict.fromkeys(map(_name, shifts.open)))
+        names = tuple(dict.fromkeys(map(label_of, shifts.open)))
         first = next(iter(shifts.open.values()))
         text = f"{listed(names)}, which may have moved: {'the first ' * (len(names) > 1)}{first}"
         yield Untested(text, blocks, needs_rounds=True, numbers=names)
@@ -69,12 +66,12 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
         key, moved = next(iter(shifts.moved.items()))
         signs = {own > base for base, own in differing[key]}
         every = ", and the same way on every seed" if len(signs) == 1 else ""
-        fails, verdict = True, f"It is not harmless: {_name(key)} moved {moved}{every}."
+        fails, verdict = True, f"It is not harmless: {label_of(key)} moved {moved}{every}."
     elif shifts.open or not rounds:
         verdict = "Whether that is harmless is not settled yet."
         yield from _open(shifts, blocks=not is_fixed)
     elif stuck:
-        names = listed(dict.fromkeys(map(_name, stuck)))
+        names = listed(dict.fromkeys(map(label_of, stuck)))
         fails, verdict = (
             True,
             f"No other seed reaches {names}, so it is not shown to be harmless.",
@@ -107,8 +104,8 @@ def statements(seen: Watched) -> Iterator[Statement]:
             varying = {key for key, pairs in finals.items() if any(a != b for a, b in pairs)}
         shifts = _judge(seen, {key: pairs for key, pairs in finals.items() if key in varying})
         for key, moved in shifts.moved.items():
-            message = f"{_name(key)} moved {moved}"
-            yield Finding(kind="numbers", key=_name(key), message=message, fails=True)
+            message = f"{label_of(key)} moved {moved}"
+            yield Finding(kind="numbers", key=label_of(key), message=message, fails=True)
         yield from _open(shifts, blocks=True)
         if shifts.unmoved:
             yield Remark(f"Compared statistically, with no change seen: {_bounds(shifts)}.")
