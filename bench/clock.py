@@ -14,6 +14,10 @@ from typing import Any, Iterator, NoReturn
 from .generators import state_of
 from .protocol import Job
 
+# Enough that the one wait for the GPU at a turn's end does not change how its queue fills.
+LEAST_STEPS_IN_A_TURN = 20
+LONGEST_TURN_IN_TURNS = 10
+
 
 def peak_resident_bytes() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
@@ -28,6 +32,7 @@ class Clock:
         self.torch: Any = None
         self.record: dict[str, Any] = {"steps": 0}
         self.started: float | None = None
+        self.turn_began, self.steps_in_turn = 0.0, 0
         self.events_seen = 0
         """The instrument `computation` counts them, so that others can act at one."""
         self.is_ours = False
@@ -58,17 +63,28 @@ class Clock:
         self._synchronise()
         self._tell(b"warm\n")
 
+    def end_turn_if_due(self) -> None:
+        """At the end of a step. A signal cannot end a turn on a GPU, whose kernels would run on."""
+        if not (turn_s := self.job.turn_s):
+            return
+        self.steps_in_turn += 1
+        is_full = self.steps_in_turn >= LEAST_STEPS_IN_A_TURN
+        if time.monotonic() - self.turn_began > turn_s * (1 if is_full else LONGEST_TURN_IN_TURNS):
+            self._synchronise()
+            self._tell(b"turn\n")
+
     def stop(self) -> None:
         self._synchronise()
         self.start()  # a script that never imported torch
         self.record["span"] = [self.started, time.monotonic()]
         self._tell(b"end\n")
         self.is_ours = True
-        on_gpu = self._on_gpu() and self.torch.cuda.max_memory_allocated()
+        on_gpu = self.is_on_gpu() and self.torch.cuda.max_memory_allocated()
         self.record.update(
             imported_torch=self.torch is not None,
             used_gpu=bool(on_gpu),
             memory_bytes=on_gpu or peak_resident_bytes() - self.resident_at_import,
+            reserved_bytes=self.torch.cuda.max_memory_reserved() if on_gpu else None,
             random_state=state_of(self.torch),
         )
         for instrument in self.instruments:
@@ -99,10 +115,15 @@ class Clock:
         """Waits for the supervisor's answer, so that nothing runs during another row's turn."""
         os.write(self.events, event)
         os.read(self.go, 1)
+        self.turn_began, self.steps_in_turn = time.monotonic(), 0
 
-    def _on_gpu(self) -> bool:
+    def is_on_gpu(self) -> bool:
         return self.torch is not None and bool(self.torch.cuda.is_initialized())
 
+    def is_capturing(self) -> bool:
+        """While a CUDA graph is captured nothing runs, and to wait for the GPU is an error."""
+        return self.is_on_gpu() and bool(self.torch.cuda.is_current_stream_capturing())
+
     def _synchronise(self) -> None:
-        if self._on_gpu():
+        if self.is_on_gpu() and not self.is_capturing():
             self.torch.cuda.synchronize()

@@ -12,23 +12,24 @@ from typing import Any
 
 from .clock import Clock, peak_resident_bytes
 from .hooks import after_optimizer_steps, before_call
+from .instruments import Instrument
 from .phases import WARM_UP_STEPS
 
 LEAST_STEPS_BEFORE_A_CUT = 10
 MOST_MARKS = 200_000
 
 
-class Pace:
+class Pace(Instrument):
     def __init__(self, clock: Clock) -> None:
-        self.clock = clock
+        super().__init__(clock, None)
         self.count = 0
         self.marks: list[float] = []
+        self.gpu_marks: list[Any] = []
         self.peaks: list[tuple[int, int]] = []
         self.model: Any = None
         self.hooks: list[Any] = []
-        self.has_waited = False
-        self.record = {"kind": "calls", "marks": self.marks, "peaks": self.peaks, "is_cut": False}
-        clock.record["pace"] = self.record
+        self.record: dict[str, Any] = {"kind": "calls", "is_cut": False}
+        self.first_cpu_s = self.last_cpu_s = 0.0
 
     def attach(self, torch: Any) -> None:
         with contextlib.suppress(AttributeError):  # a torch without these has no steps to find
@@ -36,9 +37,17 @@ class Pace:
             self.hooks.append(self.modules.register_module_forward_pre_hook(self._choose_model))
             before_call(torch.optim.Optimizer, "__init__", self._follow_optimizers)
             after_optimizer_steps(self._stepped)
-            before_call(
-                torch, "compile", self._stop_following_calls
-            )  # dynamo would trace the hooks
+            before_call(torch, "compile", self._stop_following_calls)  # dynamo would trace hooks
+
+    def stop(self) -> dict[str, object]:
+        steady = slice(WARM_UP_STEPS - 1, None)
+        if len(self.gpu_marks) == len(self.marks[steady]) > 0:
+            with contextlib.suppress(RuntimeError):  # they lie on several GPUs
+                first, origin = self.gpu_marks[0], self.marks[steady][0]
+                self.marks[steady] = [origin + first.elapsed_time(m) / 1e3 for m in self.gpu_marks]
+                self.record["by_gpu"] = True
+        self.record["steady_cpu_s"] = self.last_cpu_s - self.first_cpu_s
+        return {"pace": {**self.record, "marks": self.marks, "peaks": self.peaks}}
 
     def _stop_following_calls(self, *_: object, **__: object) -> None:
         while self.hooks:
@@ -48,7 +57,7 @@ class Pace:
         self._stop_following_calls()
         if self.record["kind"] == "calls":
             self.record["kind"], self.count = "steps", 0
-            del self.marks[:], self.peaks[:]
+            del self.marks[:], self.gpu_marks[:], self.peaks[:]
 
     def _choose_model(self, module: Any, inputs: Any) -> None:
         if self.hooks and self.model is None and next(module.parameters(), None) is not None:
@@ -65,18 +74,31 @@ class Pace:
         self._mark(self.clock.job.max_steps)
 
     def _mark(self, most: int | None) -> None:
-        if os.getpid() != self.clock.pid or self.clock.is_ours:
+        if os.getpid() != self.clock.pid or self.clock.is_ours or self.clock.is_capturing():
             return
         self.count += 1
-        if self.count == WARM_UP_STEPS and not self.has_waited:
-            self.has_waited = True
+        if self.count == WARM_UP_STEPS:
             self.clock.wait_for_the_others()
+            self.first_cpu_s = time.thread_time()
         if self.count <= MOST_MARKS:
-            self.marks.append(time.monotonic())
+            self._note_the_time()
         if self.count % max(1, 2 ** (self.count.bit_length() - 4)) == 0:  # eight in each doubling
-            self.peaks.append((self.count, peak_resident_bytes()))
+            self.peaks.append((self.count, peak_resident_bytes() + self._peak_gpu_bytes()))
         longest_s = self.clock.job.longest_s
         is_long = longest_s and time.monotonic() - self.marks[0] > longest_s
         if self.count == most or (is_long and self.count >= LEAST_STEPS_BEFORE_A_CUT):
             self.record["is_cut"] = True
             self.clock.cut()
+        if self.count > WARM_UP_STEPS:
+            self.clock.end_turn_if_due()
+
+    def _note_the_time(self) -> None:
+        self.marks.append(time.monotonic())
+        self.last_cpu_s = time.thread_time()
+        if self.count >= WARM_UP_STEPS and self.clock.is_on_gpu():
+            # The host runs ahead of the GPU. An event is timed when the queue gets to it.
+            self.gpu_marks.append(self.clock.torch.cuda.Event(enable_timing=True))
+            self.gpu_marks[-1].record()
+
+    def _peak_gpu_bytes(self) -> int:
+        return int(self.clock.is_on_gpu() and self.clock.torch.cuda.max_memory_allocated())

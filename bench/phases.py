@@ -30,6 +30,7 @@ def of(
     found = {
         "kind": pace["kind"],
         "is_cut": pace["is_cut"],
+        "by_gpu": pace.get("by_gpu", False),
         "count": len(marks),
         "steps_in_a_sample": bisect.bisect(marks, marks[0] + SAMPLE_S),
         "first_step_s": on_clock(span[0], marks[0]),
@@ -48,6 +49,7 @@ def of(
         **_growth(pace["peaks"]),
         "warm_up_s": on_clock(marks[0], steady[0]),
         "steady_s": sum(own for own, _ in times),
+        "steady_cpu_s": pace.get("steady_cpu_s", 0),
         "steady_steps": len(times),
         "median_s": whole[len(whole) // 2] if is_fair else None,
         "p99_s": whole[math.ceil(0.99 * len(whole)) - 1] if is_fair else None,

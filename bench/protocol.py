@@ -26,6 +26,8 @@ class Job:
     """For a script without an optimizer: it ends after this many calls of its model."""
     longest_s: float | None = None
     """A script ends at its first step after this long, so that the host can choose its length."""
+    turn_s: float | None = None
+    """The workload ends each turn itself, at its first step after this long. For a GPU."""
     instruments: dict[str, Any] = field(default_factory=dict)
     """Modules of instruments/, each with its options."""
     watched: bool = False
@@ -47,8 +49,8 @@ class Job:
 @dataclass(frozen=True)
 class Turn:
     seconds: float | None
-    """None lets the workload run to its end."""
-    core: int | None
+    """None lets the workload run until it ends, has warmed up, or ends the turn itself."""
+    core: int | None = None
 
 
 @dataclass(frozen=True)

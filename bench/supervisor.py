@@ -29,6 +29,7 @@ KEPT_TAIL_BYTES = 768 * 1024
 EXIT_GRACE_S = 20.0
 WAIT_LOOK_S = 0.005
 LONGEST_WAIT_S = 1.0
+PAUSES = (b"warm\n", b"turn\n")
 
 
 class Capture:
@@ -68,7 +69,9 @@ class Group:
         self.turns: list[tuple[float, float]] = []
         self.time_left = job.timeout
         self.timed_out = False
-        self.is_past_warm_up = self.has_waited = False
+        self.has_a_core = self.has_waited = False
+        self.answered = 0
+        """The length of `events` when the last pause was ended."""
         self.files: dict[str, int] = {}
         self.startup_s = 0.0
         self.effort_at_start: processes.Effort | None = None
@@ -90,8 +93,7 @@ class Group:
         self.startup_s = time.monotonic() - began
         assert self.child is not None
         self.effort_at_start = processes.effort(self.child.pid)
-        with contextlib.suppress(BrokenPipeError):
-            os.write(self.go, b"g")
+        self._answer()
 
     def warm_memory(self) -> None:
         """A virtual machine gives free pages back to its host, and the next to touch one waits.
@@ -106,18 +108,17 @@ class Group:
     def take_turn(self, seconds: float | None, core: int | None) -> None:
         if self.spare is not None:
             self.spare.close()
-        if core is not None and self.placement and not self.turns:
+        if core is not None and self.placement and not self.has_a_core:
+            self.has_a_core = True
             self.placement.share(core)
         began = time.monotonic()
         if self.child is None:
             self._spawn()
         self._signal(signal.SIGCONT)
-        if self.is_at_steps():
-            self._let_into_steps()
+        if self._pause():
+            self.answered = len(self.events.kept)
+            self._answer()
         self._run_until(b"end\n", seconds and began + seconds, on_clock=True)
-        if self.is_at_steps() and not seconds:
-            self._let_into_steps()
-            self._run_until(b"end\n", None, on_clock=True)
         if seconds:
             self._sit_out_a_wait()
         self._signal(signal.SIGSTOP)
@@ -126,17 +127,20 @@ class Group:
             self.placement.review(seconds)
 
     def is_at_steps(self) -> bool:
-        return not self.is_past_warm_up and b"warm\n" in self.events.kept
+        return self._pause() == b"warm\n"
 
-    def _let_into_steps(self) -> None:
-        self.is_past_warm_up = True
+    def _pause(self) -> bytes | None:
+        """What the workload has said, if it now waits for its next turn."""
+        return next((w for w in PAUSES if self.events.kept.find(w, self.answered) >= 0), None)
+
+    def _answer(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             os.write(self.go, b"g")
 
     def _sit_out_a_wait(self) -> None:
         """A sleep or a read would go on while the workload is stopped, and so cost it nothing."""
         deadline = time.monotonic() + LONGEST_WAIT_S  # it may wait for a lock of a stopped row
-        while not (self.has_ended() or self.is_at_steps() or time.monotonic() > deadline):
+        while not (self.has_ended() or self._pause() or time.monotonic() > deadline):
             if not self._is_waiting():
                 return
             self.has_waited = True
@@ -158,8 +162,7 @@ class Group:
         effort = processes.effort(self.child.pid)
         if not self.timed_out:
             self._signal(signal.SIGCONT)
-            with contextlib.suppress(BrokenPipeError):
-                os.write(self.go, b"g")
+            self._answer()
             self.time_left = max(self.time_left, EXIT_GRACE_S)
             self._run_until(None, None)
         # A cut ends a script abruptly, and its loader's workers take a while to notice.
@@ -290,7 +293,7 @@ class Group:
 
     def _run_until(self, event: bytes | None, until: float | None, on_clock: bool = False) -> None:
         deadline = time.monotonic() + self.time_left
-        while not (self._exited() or (event and (event in self.events.kept or self.is_at_steps()))):
+        while not (self._exited() or (event and (event in self.events.kept or self._pause()))):
             now = time.monotonic()
             self.timed_out = now >= deadline
             if self.timed_out or (until and now >= until):

@@ -10,7 +10,7 @@ from statistics import median
 
 from tabulate import tabulate
 
-from benchmarks import bias, install, overhead, precision, results
+from benchmarks import bias, install, mechanisms, overhead, precision, results
 from benchmarks.common import Figures, Trial
 
 BENCHMARKS = {
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "idle": precision.idle,
     "planted": bias.planted,
     "twins": bias.twins,
+    "mechanisms": mechanisms.switched_off,
+    "checks": overhead.checks,
     "changes": results.planted,
     "harmless": results.harmless,
     "install": install.cold,

@@ -4,82 +4,61 @@ import math
 import sys
 from statistics import fmean
 
-from benchmarks.common import SUBJECTS, Figures, Trial
-from torchmatrix.install import mnist
-from torchmatrix.measure import schedule
-from torchmatrix.measure.passes import Passes
-from torchmatrix.records.run import Request
-from torchmatrix.workflow.inputs import freeze
-from torchmatrix.workflow.prepare import prepare_rows
-from torchmatrix.workflow.setup import set_up
+from benchmarks.common import SUBJECTS, Figures, Trial, neighbours
+from benchmarks.rounds import Variant, epochs, log_ratios, take
+from torchmatrix.analysis.phases import mean_steps
+from torchmatrix.analysis.stats import Estimate
 
-ROUNDS = 12
-TWIN_RUNS = 20
+ROUNDS = 20
+TWIN_RUNS = 100
 SETTINGS = {"1 thread": (1, 0), "2 threads": (2, 0), "1 thread, 2 loader workers": (1, 2)}
+IN_TURNS = {"": Variant({})}
+AT_STEPS = {", at step boundaries": Variant({"at_steps": True, "one_core": False})}
+# Each step takes 20 or 21 batches, behind a set-up that is as long as five times the steps.
+BEHIND_A_SET_UP = {
+    "environments": [{"name": "a", "params": {"n": 20}}, {"name": "b", "params": {"n": 21}}],
+    "workloads": [{"script": SUBJECTS / "train.py", "args": ["{n}", "40", "200"]}],
+}
 
 
-def _planted(trial: Trial, threads: int, workers: int) -> dict[str, float]:
-    """Rounds in turns alternate with whole ones, which no command does, so that drift hits both."""
-    params = {"folder": mnist.fetch() / "MNIST/raw", "workers": workers}
-    file = trial.matrix(
-        defaults={"interpreter": trial.python, "threads": threads, "device": "cpu"},
-        environments=[
-            {"name": "a", "params": {"steps": 600}},
-            {"name": "b", "params": {"steps": 630}},
-        ],
-        workloads=[{"steps": SUBJECTS / "epoch.py", "params": params}],
-        seed=1000 * trial.number,  # it sets the order of the rows
-    )
-    setup = set_up(Request(root=str(file.parent), file=file.name))
-    rows = [
-        row.contender for row in prepare_rows(setup, setup.plan.runnable).values() if row.contender
-    ]
-    inputs = freeze(setup, trial.folder / f"{threads}-{workers}")[0]
-    rounds = Passes(setup.workloads[0], inputs[setup.workloads[0].name], setup.settings)
-    pilots = {row.row.name: rounds.pilot(row).sample for row in rows}
-    times: dict[str, dict[str, list[float]]] = {
-        wish: {"a": [], "b": []} for wish in ("turns", "whole")
-    }
-    for number in range(1, ROUNDS + 1):
-        for wish in sorted(times, reverse=bool(number % 2)):
-            chosen = schedule.decide(
-                wish, setup.plan.runnable, [*pilots.values()], setup.engines.host
-            )
-            for taken in list(rounds.round(number, rows, chosen, pilots, times[wish])):
-                times[wish][taken.sample.environment].append(taken.sample.seconds or math.nan)
-    logs = {
-        wish: {row: fmean(map(math.log, t)) for row, t in by.items()} for wish, by in times.items()
-    }
-    return {
-        "read in turns, %": 100 * math.expm1(logs["turns"]["b"] - logs["turns"]["a"]),
-        "read in whole runs, %": 100 * math.expm1(logs["whole"]["b"] - logs["whole"]["a"]),
-        "time in turns over whole": math.exp(
-            fmean(logs["turns"].values()) - fmean(logs["whole"].values())
-        ),
-    }
+def _reading(ratios: list[float]) -> dict[str, float]:
+    interval = Estimate.of(ratios).interval()
+    assert interval
+    return {"reads, %": 100 * math.expm1(fmean(ratios)), "±": 50 * (interval.high - interval.low)}
 
 
 def planted(trial: Trial) -> Figures:
-    return {name: _planted(trial, *SETTINGS[name]) for name in SETTINGS}
+    figures = {}
+    for name, (threads, workers) in SETTINGS.items():
+        variants = {**IN_TURNS, **AT_STEPS} if name == "1 thread" else IN_TURNS
+        taken = take(trial, epochs((600, 630), workers), threads, variants, ROUNDS)
+        figures.update({name + how: _reading(log_ratios(rounds)) for how, rounds in taken.items()})
+    steps = (mean_steps(*one) for one in take(trial, BEHIND_A_SET_UP, 1, IN_TURNS, ROUNDS // 2)[""])
+    return {**figures, "behind a set-up": _reading([math.log(b / a) for a, b in steps])}
 
 
-def twins(trial: Trial) -> Figures:
+def _twins(trial: Trial, where: str) -> dict[str, float]:
     results = [
         trial.run(
-            f"twins{seed}",
+            f"{where}{seed}",
             defaults={"interpreter": sys.executable, "device": "cpu"},
             environments=[{"name": "a"}, {"name": "b"}],
             workloads=[{"script": SUBJECTS / "spin.py"}],
             seed=1000 * (TWIN_RUNS * trial.number + seed),
+            repeats=5,
         )[1]
         for seed in range(TWIN_RUNS)
     ]
     excluding = sum(not result["ratio_low"] <= 1 <= result["ratio_high"] for result in results)
     mean = math.exp(fmean(math.log(result["ratio"]) for result in results))
     return {
-        "identical rows": {
-            "runs": TWIN_RUNS,
-            "intervals that exclude 1": excluding,
-            "mean ratio": mean,
-        }
+        "runs": TWIN_RUNS,
+        "intervals that exclude 1": excluding,
+        "mean, % off 1": 100 * (mean - 1),
     }
+
+
+def twins(trial: Trial) -> Figures:
+    idle = _twins(trial, "idle")
+    with neighbours(2):
+        return {"idle": idle, "busy": _twins(trial, "busy")}

@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.common import TORCHMATRIX, Figures, Trial, timed
+from benchmarks.common import SUBJECTS, TORCHMATRIX, Figures, Trial, timed
 from torchmatrix.analysis.summarise import summarise
 from torchmatrix.records.run import Request
 from torchmatrix.records.store import RunFolder
@@ -46,6 +46,19 @@ def start(trial: Trial) -> Figures:
         "first workload, uv": {"time, s": _first_workload_s(trial, "venv")},
         "first workload, Docker": {"time, s": _first_workload_s(trial, "docker")},
     }
+
+
+def checks(trial: Trial) -> Figures:
+    """Whole checks of an upgrade, with both environments installed. They may fail."""
+    figures: Figures = {}
+    for name, target in (("a small training script", SUBJECTS / "train.py"), ("`ops`", "ops")):
+        folder = RunFolder(trial.folder / str(len(figures)))
+        sides = ["--from", "2.6.0", "--to", "2.7.1", "--engine", "venv", "--out", str(folder.path)]
+        began = time.monotonic()
+        subprocess.run([*TORCHMATRIX, "check", str(target), *sides], capture_output=True)
+        seconds, result = time.monotonic() - began, summarise(folder.load()).results[1]
+        figures[name] = {"time, s": seconds, "rounds": result.n}
+    return figures
 
 
 def _seconds(action: Callable[[], object]) -> float:

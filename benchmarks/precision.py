@@ -73,7 +73,10 @@ def idle(trial: Trial) -> Figures:
             "interval, ±%": 100 * readings[name][1],
             "times as wide": readings[name][1] / own_width,
             "wall time, s": readings[name][0],
-            "torchmatrix's wall time over this": own_wall / readings[name][0],
+            # An interval narrows with the root of the time that is spent on it.
+            "at equal wall time": readings[name][1]
+            / own_width
+            * (readings[name][0] / own_wall) ** 0.5,
         }
         for name in tools
     }

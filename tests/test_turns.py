@@ -132,13 +132,22 @@ def test_a_sample_is_the_sum_of_its_own_turns(run):
     [
         ("looks(10, nap_s=0.4)", "waits on sleep"),
         (SAME_SOCKET, "same port"),
+        ("yield {'step_ms': 3}", "step_ms may come from its own clock"),
         ("os.wait() if os.fork() else (os.setsid(), looks(5), os._exit(0))", "cannot be stopped"),
     ],
-    ids=["sleep", "socket", "session"],
+    ids=["sleep", "socket", "own time", "session"],
 )
 def test_auto_falls_back_to_whole_and_says_why(run, code, reason):
     done = run(code)
     assert reason in done.text and {sample["schedule"] for sample in done.lines()} == {"whole"}
+
+
+def test_a_declared_time_is_never_taken_from_turns(project):
+    project.write("work.py", "import time; print('cost', time.time()); sum(range(10**7))")
+    rows = [{"name": name, "interpreter": sys.executable} for name in "ab"]
+    workload = {"script": "work.py", "metrics": {"cost": r"cost (\S+)"}}
+    project.matrix(environments=rows, workloads=workload, repeats=2)
+    assert {sample["schedule"] for sample in project.run("run").lines()} == {"whole"}
 
 
 def test_waiting_for_the_supervisor_is_not_the_workloads_own_waiting():
@@ -240,13 +249,13 @@ def decide(device="cpu", wish="auto", seconds=0.1, grows_by=0, limit=None, **usa
 
 
 def test_turns_that_are_forced_against_a_reason_come_with_it():
-    assert "times may be wrong: on a GPU" in decide("cuda", "turns").caveat
     assert "times may be wrong: it waits" in decide(wish="turns", waiting_share=0.9).caveat
     assert decide(wish="turns").caveat is None
 
 
 def test_turns_are_not_used_on_a_gpu_or_beyond_the_memory():
-    assert "GPU" in decide("cuda").why_whole
+    assert "not the default" in decide("cuda").why_whole
+    assert "no steps were found" in decide("cuda", "turns").why_whole
     assert "memory" in decide(peak_resident_bytes=31).why_whole
     assert decide(peak_resident_bytes=29).turns
     assert "memory" in decide(peak_resident_bytes=29, limit=50).why_whole

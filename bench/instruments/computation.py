@@ -143,7 +143,7 @@ class Observer(Instrument):
             return
         if threading.get_ident() != self.thread:
             self.unseen.add("what other threads compute")
-        elif torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        elif self.clock.is_capturing():
             self.unseen.add("what runs inside CUDA graphs")
         elif not torch.jit.is_tracing():
             look(*args)

@@ -61,7 +61,7 @@ def _do_what_exit_would() -> None:
 
 def run(clock: Clock) -> None:
     module, code = load("__main__", clock.job.target)
-    after_import("torch", Pace(clock).attach)
+    clock.instruments.append(Pace(clock))
     after_import("torch", lambda _: clock.start())
     _allow_hard_exit(clock)
     if clock.job.wait_for_torch:

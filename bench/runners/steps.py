@@ -52,6 +52,7 @@ def run_generator(clock: Clock, module: types.ModuleType) -> None:
                 curve, stride = curve[::2], 2 * (count - curve[-2][0])
         if count == job.max_steps:
             break
+        clock.end_turn_if_due()
         began = time.monotonic()
     if not count:
         sys.exit(f"{job.target}: `steps` must yield once when ready, then after each step")

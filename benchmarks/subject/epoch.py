@@ -20,7 +20,7 @@ WARM_UP_STEPS = 20
 UNTIL_EXIT: list[object] = []  # or the loader's workers would be joined on the clock
 
 
-def train(raw: Path, count: int, workers: int) -> Iterator[None]:
+def train(raw: Path, count: int, workers: int, grows: bool = False) -> Iterator[None]:
     def read(name: str, header: int) -> Any:
         return torch.frombuffer(bytearray((raw / name).read_bytes()), dtype=torch.uint8)[header:]
 
@@ -38,6 +38,8 @@ def train(raw: Path, count: int, workers: int) -> Iterator[None]:
         )
     for step, (batch, wanted) in zip(itertools.count(1), batches):
         model.zero_grad()
+        if grows:  # so that it touches fresh memory on the clock
+            UNTIL_EXIT.append(batch.float())
         torch.nn.functional.cross_entropy(model(batch / 255), wanted).backward()
         with torch.no_grad():
             for weight, mean, square in moments:
@@ -50,7 +52,7 @@ def train(raw: Path, count: int, workers: int) -> Iterator[None]:
 
 def steps(params: dict[str, Any], device: str) -> Iterator[None]:
     count = WARM_UP_STEPS + params["steps"]
-    training = train(Path(params["folder"]), count, params["workers"])
+    training = train(Path(params["folder"]), count, params["workers"], params["grows"])
     UNTIL_EXIT.append(training)
     yield from itertools.islice(training, WARM_UP_STEPS - 1, count)
 

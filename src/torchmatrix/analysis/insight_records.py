@@ -25,6 +25,7 @@ class Breakdown(Model):
     peak_memory_bytes: float | None = None
     """Resident in the host's memory, over all its processes."""
     peak_gpu_memory_bytes: float | None = None
+    reserved_gpu_memory_bytes: float | None = None
     reads_per_s: float | None = None
     """Values read back from the GPU."""
     gpu_utilisation: float | None = None

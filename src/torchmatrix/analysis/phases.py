@@ -20,8 +20,8 @@ SHORTEST_STEADY_S = 0.005
 
 
 def _phases(series: Series) -> list[Phases]:
-    """None on a GPU, where a step ends for the host before its kernels have run."""
-    return [s.phases for s in series.rounds.values() if s.phases and not s.used_gpu]
+    samples = series.rounds.values()
+    return [s.phases for s in samples if s.phases and (s.phases.by_gpu or not s.used_gpu)]
 
 
 def _start_up_s(sample: Sample) -> float:
@@ -48,6 +48,9 @@ def timing(series: Series) -> Timing | None:
     if not (phases := _phases(series)):
         return None
     samples = series.rounds.values()
+    # Turns interrupt most long steps. The pilot ran whole.
+    alone = [series.pilot.phases] if series.pilot and series.pilot.phases else []
+    whole = phases if any(own.median_s for own in phases) else alone
     return Timing(
         start_up_s=median(map(_start_up_s, samples)),
         warm_up_s=median(map(_warm_up_s, samples)),
@@ -56,9 +59,18 @@ def timing(series: Series) -> Timing | None:
         step_mean_s=_typical(
             [own.steady_s / own.steady_steps for own in phases if own.steady_steps]
         ),
-        step_median_s=_typical([own.median_s for own in phases]),
-        step_p99_s=_typical([own.p99_s for own in phases]),
+        step_median_s=_typical([own.median_s for own in whole]),
+        step_p99_s=_typical([own.p99_s for own in whole]),
     )
+
+
+def mean_steps(base: Sample, own: Sample) -> tuple[float, float]:
+    """By CPU time where the rows shared the time that they lost to other programs."""
+    old, new = base.phases, own.phases
+    assert old and new
+    if base.clock_s and own.clock_s and old.steady_cpu_s and new.steady_cpu_s:
+        return old.steady_cpu_s / old.steady_steps, new.steady_cpu_s / new.steady_steps
+    return old.steady_s / old.steady_steps, new.steady_s / new.steady_steps
 
 
 def step_times(pair: Pair) -> list[tuple[float, float]]:
@@ -78,7 +90,7 @@ def step_times(pair: Pair) -> list[tuple[float, float]]:
         < SHORTEST_STEADY_S
     ):
         return []
-    return [(a.steady_s / a.steady_steps, b.steady_s / b.steady_steps) for a, b in steady]
+    return [mean_steps(*samples) for samples in pair.candidate.paired_with(pair.baseline)]
 
 
 def is_all_start_up(pair: Pair) -> bool:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from torchmatrix.analysis import conclusion, gpu_use, probes
+from torchmatrix.analysis.checks.speed import ROUNDS_FOR_PARTS
 from torchmatrix.analysis.compare import compare
 from torchmatrix.analysis.insight_records import Insights
 from torchmatrix.analysis.insights import breakdown, published, sweeps
@@ -17,7 +18,6 @@ from torchmatrix.records.series import series_of
 from torchmatrix.records.store import Stored
 
 LEAST_AUTO_ROUNDS = 5
-LEAST_AUTO_ROUNDS_WITH_PARTS = 12
 
 
 def pairs_of(stored: Stored) -> list[Pair]:
@@ -129,8 +129,10 @@ def _method(stored: Stored) -> str:
     threads = listed(map(str, sorted({row.threads or 0 for row in run.plan.rows})))
     how = ", ".join(filter(None, [" or ".join(schedules), place]))
     looks = ", however often they were looked at" if run.sequential else ""
+    shares = any(s.clock_s and s.phases and s.phases.steady_cpu_s for s in stored.samples)
+    time = "CPU time (each row is one thread that never waits)" if shares else "time"
     return (
-        f"Run {how}, with OMP_NUM_THREADS {threads}. Ratios are time over "
+        f"Run {how}, with OMP_NUM_THREADS {threads}. Ratios are {time} over "
         f"the baseline's, with 95% intervals that hold for all comparisons at once{looks}."
     )
 
@@ -165,7 +167,8 @@ def summarise(stored: Stored) -> Summary:
 def is_settled(summary: Summary, workload: str) -> bool:
     """Whether `repeats: auto` may stop."""
     working = [r for r in summary.results if r.workload == workload and r.status == "ok"]
-    least = LEAST_AUTO_ROUNDS_WITH_PARTS if any(r.parts for r in working) else LEAST_AUTO_ROUNDS
+    has_parts = not summary.verdict and any(result.parts for result in working)
+    least = ROUNDS_FOR_PARTS if has_parts else LEAST_AUTO_ROUNDS  # a check asks for its own
     is_open = [
         result.needs_rounds if summary.verdict else result.speed == "unclear" for result in working
     ]

@@ -71,7 +71,7 @@ class Autoencoder(Training):
 
 
 class Ops(Section):
-    passes: Count = 4
+    passes: Count = 2
 
 
 @dataclass(frozen=True)

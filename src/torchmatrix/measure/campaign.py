@@ -162,12 +162,13 @@ class Campaign:
         samples: Iterable[Taken] = take(schedule, pilots, earlier, carried)
         if schedule.turns:
             samples = list(samples)
-            if any(schedules.collided(taken.sample) for taken in samples):
-                self.ledger.update(
-                    self.ledger.run.but(
-                        schedules={**results.run.schedules, name: schedules.COLLISION}
-                    )
-                )
+            workload, wish = self.passes.workload, self.passes.settings.schedule
+            reasons = (
+                schedules.spoiled_by_turns(workload, t.sample, pilots[t.sample.environment], wish)
+                for t in samples
+            )
+            if reason := next(filter(None, reasons), None):
+                self._run_whole(reason)
                 samples = take(self._schedule(pilots), pilots, earlier, carried)
         for taken in samples:
             self.ledger.add(taken)
@@ -179,7 +180,7 @@ class Campaign:
             return schedules.Schedule(turns=False)
         rows = [c.row for c in self.contenders if not pilots[c.row.name].failure]
         schedule = schedules.decide(
-            run.settings.schedule, rows, [pilots[row.name] for row in rows], run.host
+            run.settings.schedule, rows, [pilots[row.name] for row in rows], run.host, run.is_gated
         )
         if schedule.caveat and (caveat := f"{name} {schedule.caveat}") not in run.plan.notes:
             progress.say(caveat)
@@ -187,10 +188,12 @@ class Campaign:
                 self.ledger.run.but(plan=run.plan.but(notes=[*run.plan.notes, caveat]))
             )
         if schedule.why_whole:
-            self.ledger.update(
-                self.ledger.run.but(schedules={**run.schedules, name: schedule.why_whole})
-            )
+            self._run_whole(schedule.why_whole)
         return schedule
+
+    def _run_whole(self, reason: str) -> None:
+        run = self.ledger.run
+        self.ledger.update(run.but(schedules={**run.schedules, self.passes.workload.name: reason}))
 
     def take_profiles(self) -> None:
         for contender in self.without_profile():

@@ -43,6 +43,11 @@ def _is_measurement(name: str, unit: str) -> bool:
     return bool(_MEASURED_UNIT.fullmatch(unit.strip().lower()))
 
 
+def is_time(name: str) -> bool:
+    """Whether the name is that of a time or a rate, such as `step_ms` or `images/s`."""
+    return _is_measurement(name, name) and not re.search(r"(?i)mem|rss|vram|bytes|[kmg]i?b\b", name)
+
+
 def _float(text: str) -> float | None:
     try:
         return float(text.replace(",", ""))

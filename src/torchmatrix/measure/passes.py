@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torchmatrix.analysis.checks import CHECKS
 from torchmatrix.basics import paths
@@ -64,7 +64,7 @@ class Passes:
     def watch(self, runs: list[tuple[Contender, dict[str, Any]]]) -> list[Taken]:
         """Runs these rows with these instruments at the same time, uncounted."""
         entries = [self._watching(contender, instruments) for contender, instruments in runs]
-        run_together(entries, self.inputs, at_once=True)
+        run_together(entries, self.inputs, at_once="always")
         taken = [self._taken("watches", entry) for entry in entries]
         if len(runs) == 1:
             return taken
@@ -120,9 +120,12 @@ class Passes:
             waits = pilots[name].imported_torch is not False
             job = replace(job, wait_for_torch=waits, spare_bytes=schedule.spare_bytes)
             job.instruments.update(instruments or {})
-            entries.append(Entry(contender, job, lengths[name] if schedule.turns else None))
+            turn_s = lengths[name] if schedule.turns else None
+            job = replace(job, turn_s=turn_s if schedule.at_steps else None)
+            entries.append(Entry(contender, job, turn_s))
+        at_once: Literal["start-up", "never"] = "start-up" if schedule.starts_at_once else "never"
         for group in [entries] if schedule.turns else [[entry] for entry in entries]:
-            run_together(group, self.inputs, schedule.one_core)
+            run_together(group, self.inputs, schedule.one_core, at_once)
             spent_s = time.monotonic() - began
             for taken in (self._taken("samples", entry) for entry in group):
                 sample = taken.sample.but(round=number, rows_in_round=len(entries), round_s=spent_s)

@@ -5,6 +5,7 @@ import json
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from torchmatrix.basics import paths
 from torchmatrix.basics.errors import RowError
@@ -109,18 +110,40 @@ def _share_out_lost_time(answers: list[Answer]) -> None:
     same share of the loss, and the round's total stays what the clock said.
     """
     known = [(a, a.seconds, a.solo_cpu_s) for a in answers if a.seconds and a.solo_cpu_s]
-    if len(known) == len(answers) > 1:
-        stretch = sum(seconds for _, seconds, _ in known) / sum(cpu_s for *_, cpu_s in known)
-        for answer, seconds, cpu_s in known:
-            answer.record["clock_s"], answer.seconds = seconds, cpu_s * stretch
+    if not len(known) == len(answers) > 1 or any(a.record.get("used_gpu") for a in answers):
+        return
+    stretch = sum(seconds for _, seconds, _ in known) / sum(cpu_s for *_, cpu_s in known)
+    for answer, seconds, cpu_s in known:
+        answer.record["clock_s"], answer.seconds = seconds, cpu_s * stretch
+
+
+def _turn_for_all(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.begin_turn(Turn(None))
+    for worker in workers:
+        worker.wait()
+
+
+def _take_turns(workers: list[tuple[Entry, Worker]], one_core: bool) -> None:
+    """A row that has warmed up waits for the others, so that all step over the same stretch."""
+    # The kernel chose this core, so it is likelier to be free than a fixed one.
+    core = workers[0][1].core if one_core and workers else None
+    while unfinished := [(entry, w) for entry, w in workers if not w.progress.ended]:
+        warming = [(entry, w) for entry, w in unfinished if not w.progress.at_steps]
+        for entry, worker in warming or unfinished:
+            worker.begin_turn(Turn(None if entry.job.turn_s else entry.turn_s, core))
+            worker.wait()
 
 
 def run_together(
-    entries: list[Entry], inputs: Inputs, one_core: bool = False, at_once: bool = False
+    entries: list[Entry],
+    inputs: Inputs,
+    one_core: bool = False,
+    at_once: Literal["never", "start-up", "always"] = "never",
 ) -> None:
     """All get ready, take turns in this order until each has ended, and only then exit.
 
-    With `at_once` they take no turns, which is for runs that are not timed.
+    `at_once` says when they run side by side instead, which is for what decides no verdict.
     """
     with contextlib.ExitStack() as running:
         workers = []
@@ -134,19 +157,14 @@ def run_together(
             workers.append((entry, worker))
         for _, worker in workers:
             worker.wait()
-        # The kernel chose this core, so it is likelier to be free than a fixed one.
-        core = workers[0][1].progress.core if one_core and workers else None
-        while unfinished := [(entry, w) for entry, w in workers if not w.progress.ended]:
-            warming = [(entry, w) for entry, w in unfinished if not w.progress.at_steps]
-            for entry, worker in warming or unfinished:
-                worker.begin_turn(Turn(entry.turn_s, core))
-                if not at_once:
-                    worker.wait()
-            for _, worker in (warming or unfinished) if at_once else []:
-                worker.wait()
+        while at_once != "never" and (left := [w for _, w in workers if not w.progress.ended]):
+            _turn_for_all(left)
+            if at_once == "start-up":
+                break
+        _take_turns(workers, one_core)
         for _, worker in workers:
             worker.finish()
         for entry, worker in workers:
             entry.answer = worker.result()
-    if not at_once:
+    if at_once != "always":
         _share_out_lost_time([entry.answer for entry in entries])

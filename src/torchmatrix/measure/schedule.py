@@ -4,7 +4,10 @@ import re
 import statistics
 
 from torchmatrix.basics.model import Model
+from torchmatrix.basics.text import listed
+from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.host import Host
+from torchmatrix.measure import output
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.usage import Usage
@@ -13,18 +16,27 @@ from torchmatrix.records.usage import Usage
 SHORTEST_TURN_S = 0.02
 LONGEST_TURN_S = 0.05
 TURNS_IN_A_SAMPLE = 20
+GPU_TURN_S = 0.15
+CUDA_CONTEXT_BYTES = 600e6
 MOST_MEMORY_SHARE = 0.6
 MOST_SPARE_BYTES = 512 * 2**20
 MOST_AT_ONCE = 4
 MOST_WAITING_SHARE = 0.25
-COLLISION = "the rows need the same port, file or lock"
-_HELD = re.compile("(?i)already in use|EADDRINUSE|FileExistsError|is locked|BlockingIOError")
+COLLISION = "the rows need the same port, file, lock or GPU"
+_HELD = re.compile(
+    "(?i)already in use|EADDRINUSE|FileExistsError|is locked|BlockingIOError"
+    "|busy or unavailable|CUDA out of memory"  # a GPU in exclusive mode, or a full one
+)
 
 
 class Schedule(Model):
     turns: bool
     turn_s: float = LONGEST_TURN_S
+    at_steps: bool = False
+    """The rows end their turns themselves, at the end of a step."""
     one_core: bool = False
+    starts_at_once: bool = False
+    """The steady steps decide, so the rows run side by side until then."""
     spare_bytes: int = 0
     """Memory that each row's supervisor warms for it."""
     why_whole: str | None = None
@@ -36,9 +48,7 @@ def _room_bytes(usages: list[Usage], host: Host) -> float:
     return MOST_MEMORY_SHARE * (host.memory_limit_bytes or host.memory_bytes) - peaks
 
 
-def _against_turns(rows: list[PlannedRow], usages: list[Usage], host: Host) -> str | None:
-    if any(row.device != "cpu" for row in rows):
-        return "on a GPU, queued kernels run on while a process is stopped"
+def _against_turns(usages: list[Usage], host: Host) -> str | None:
     if not host.system.startswith("Linux") or any(usage.escaped for usage in usages):
         return "some of its processes cannot be stopped"
     if _room_bytes(usages, host) < 0:
@@ -48,11 +58,34 @@ def _against_turns(rows: list[PlannedRow], usages: list[Usage], host: Host) -> s
     return None
 
 
-def decide(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host) -> Schedule:
+def _steps(pilot: Sample) -> int:
+    return pilot.phases.steady_steps if pilot.phases else pilot.steps
+
+
+def _on_a_gpu(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host) -> Schedule:
+    cards = [gpu.memory_bytes for row in rows if (gpu := host.gpu_for(row.device))]
+    needed = sum((pilot.reserved_bytes or 0) + CUDA_CONTEXT_BYTES for pilot in pilots)
+    if wish == "auto":
+        reason = "on a GPU, turns are not the default yet (`schedule: turns` takes them)"
+    elif not all(map(_steps, pilots)):
+        reason = "on a GPU a turn ends with a step, and no steps were found"
+    elif needed > min(filter(None, cards), default=needed):
+        reason = "the rows do not fit on the GPU together"
+    else:
+        caveat = "takes turns at step boundaries, as asked. They have not been shown on a real GPU."
+        return Schedule(turns=True, turn_s=GPU_TURN_S, at_steps=True, caveat=caveat)
+    return Schedule(turns=False, why_whole=reason)
+
+
+def decide(
+    wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host, is_gated: bool = False
+) -> Schedule:
     usages = [pilot.usage or Usage() for pilot in pilots]
     if wish == "whole" or len(rows) < 2:
         return Schedule(turns=False)
-    if (reason := _against_turns(rows, usages, host)) and wish == "auto":
+    if any(row.device != "cpu" for row in rows):
+        return _on_a_gpu(wish, rows, pilots, host)
+    if (reason := _against_turns(usages, host)) and wish == "auto":
         return Schedule(turns=False, why_whole=reason)
     # Twice the growth, because the kernel does not hand out just the pages that were freed last.
     wanted = 2 * max((pilot.memory_bytes or 0 for pilot in pilots), default=0)
@@ -60,10 +93,12 @@ def decide(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Host) 
     turn_s = min((pilot.seconds or 0 for pilot in pilots), default=0) / TURNS_IN_A_SAMPLE
     turn_s = min(max(turn_s, SHORTEST_TURN_S), LONGEST_TURN_S)
     is_parallel = any(usage.processes > 1 or (usage.cpu_peak or 0) > 1.2 for usage in usages)
+    trains = all(p.phases and p.phases.kind == "steps" and p.phases.steady_s for p in pilots)
     return Schedule(
         turns=True,
         turn_s=2 * turn_s if is_parallel else turn_s,  # several threads take longer to wake
         one_core=not is_parallel and all(usage.one_thread for usage in usages),
+        starts_at_once=is_gated and trains and untimed_at_once(rows, pilots, host) >= len(rows),
         spare_bytes=max(0, int(spare)),
         caveat=reason and f"takes turns as asked, but its times may be wrong: {reason}.",
     )
@@ -79,11 +114,22 @@ def untimed_at_once(rows: list[PlannedRow], pilots: list[Sample], host: Host) ->
     return max(1, min(host.cores // cores, int(_room_bytes([], host) / peak), MOST_AT_ONCE))
 
 
-def collided(sample: Sample) -> bool:
-    """Whether it failed over something that rows cannot hold at once, as they do under turns."""
-    return bool(
-        sample.schedule == "turns" and sample.failure and _HELD.search(sample.failure.message)
-    )
+def _is_own_time(name: str, workload: Workload, sample: Sample, pilot: Sample) -> bool:
+    """By its name, or because a declared number does not repeat on the pilot's seed."""
+    if name not in workload.metrics:  # times are only picked from the output if they are declared
+        return not workload.traits.prints and output.is_time(name)
+    differs = sample.seed == pilot.seed and sample.metrics[name] != pilot.metrics.get(name)
+    return differs or output.is_time(name)
+
+
+def spoiled_by_turns(workload: Workload, sample: Sample, pilot: Sample, wish: str) -> str | None:
+    """Why the round of this sample has to be taken again, whole."""
+    if sample.failure:
+        return COLLISION if _HELD.search(sample.failure.message) else None
+    times = [name for name in sample.metrics if _is_own_time(name, workload, sample, pilot)]
+    if times and wish == "auto":
+        return f"{listed(times)} may come from its own clock, which runs on while it is stopped"
+    return None
 
 
 def turn_lengths(schedule: Schedule, earlier: dict[str, list[float]]) -> dict[str, float]:

@@ -27,11 +27,13 @@ class Worker:
         self.noise = b""
         self.lost: str | None = None
         self.progress = Progress(ended=False)
+        self.core: int | None = None
         self._send(job)
 
     def wait(self) -> None:
         """Waits until the workload is ready, or its turn is over."""
         self.progress = Progress(**self._answer())
+        self.core = self.progress.core if self.core is None else self.core
 
     def begin_turn(self, turn: Turn) -> None:
         self._send(turn)

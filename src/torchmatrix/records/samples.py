@@ -49,12 +49,16 @@ class Phases(Model):
     kind: Literal["steps", "calls"]
     """An optimizer's steps, or else the calls of its model."""
     is_cut: bool
+    by_gpu: bool = False
+    """The GPU timed the steps. For the host, a step ends before its kernels have run."""
     count: Tally
     steps_in_a_sample: Tally
     """How many it took in five seconds."""
     first_step_s: Amount
     warm_up_s: Amount = 0
     steady_s: Amount = 0
+    steady_cpu_s: Amount = 0
+    """Of the thread that took them."""
     steady_steps: Tally = 0
     median_s: Amount | None = None
     p99_s: Amount | None = None
@@ -98,6 +102,8 @@ class Sample(Model):
     """Where in `random_trail` each metric was given. An absent one follows every draw."""
     curve: list[tuple[int, float]] = []
     memory_bytes: Amount | None = None
+    reserved_bytes: Amount | None = None
+    """The peak that torch's allocator held on the GPU."""
     imported_torch: bool | None = None
     used_gpu: bool | None = None
     warnings: list[Notice] = []

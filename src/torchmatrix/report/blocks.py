@@ -26,6 +26,8 @@ def results_table(summary: Summary, results: list[Result]) -> Table:
     rows = []
     for result in results:
         speed = "baseline" if result.environment == summary.baseline else result.speed
+        if summary.verdict and result.timing and result.timing.steady.speed:
+            speed = "see its steps"
         rows.append(
             [
                 result.environment,

@@ -36,6 +36,7 @@ _GPU_COLUMNS: dict[str, Callable[[Breakdown], str]] = {
     "GPU busy": lambda b: _percent(b.gpu_utilisation),
     "GPU MHz": lambda b: _rate(b.gpu_clock_mhz),
     "GPU memory": lambda b: _size(b.peak_gpu_memory_bytes),
+    "reserved": lambda b: _size(b.reserved_gpu_memory_bytes),
     "reads/s": lambda b: _rate(b.reads_per_s),
 }
 

@@ -14,6 +14,10 @@ GPU_MEMORY_FLOOR = 32e6
 LEAK_FLOOR = 20e6
 
 
+def _reserved(series: Series) -> list[float]:
+    return [sample.reserved_bytes for sample in series.rounds.values() if sample.reserved_bytes]
+
+
 def changes(baseline: Series, row: Series, allowed: float) -> list[Finding]:
     peaks: dict[tuple[str | None, bool | None], list[tuple[float, float]]] = {}
     for base, own in row.paired_with(baseline):
@@ -38,6 +42,8 @@ def changes(baseline: Series, row: Series, allowed: float) -> list[Finding]:
     way = "rose" if after > before else "fell"
     what = "peak GPU memory" if on_gpu else "peak memory above the level after import"
     message = f"{what} {way} from {size(before)} to {size(after)}"
+    if on_gpu and all(reserved := [_reserved(series) for series in (baseline, row)]):
+        message += " (reserved: from {} to {})".format(*(size(median(own)) for own in reserved))
     return [Finding(kind="memory", key=way, message=message, fails=after > before)]
 
 
@@ -87,7 +93,11 @@ def _compare(pair: Pair) -> Iterator[Finding]:
     if not pair.does_same_work:
         return
     allowed, sides = pair.run.settings.gate.memory, (pair.baseline, pair.candidate)
-    yield from (_unless_the_whole_fell(pair, finding) for finding in changes(*sides, allowed))
+    peaks = changes(*sides, allowed)
+    yield from (_unless_the_whole_fell(pair, finding) for finding in peaks)
+    old, new = map(_reserved, sides)
+    for finding in () if peaks else _rise("the GPU memory that torch reserves", old, new, allowed):
+        yield finding.but(fails=False)  # the allocator gives it back when the card runs short
     old, new = ([sample.before_torch_bytes for sample in s.rounds.values()] for s in sides)
     yield from _rise("the memory that it takes before importing torch", old, new, allowed)
     old, new = map(_workers, sides)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean, median
 
 from torchmatrix.analysis import phases, stats
@@ -15,6 +16,8 @@ from torchmatrix.basics.text import listed
 # Below this, one more warning or one lazy import decides the ratio.
 SHORTEST_GATED_S = 0.05
 STEPS = "steady steps"
+# Fifty parts share the 5% of error, so a change in one takes about this many rounds to show.
+ROUNDS_FOR_PARTS = 12
 
 
 def _times(pair: Pair) -> list[tuple[float, float]]:
@@ -90,6 +93,13 @@ def _of_the_rounds(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Sta
     yield from phases.statements(pair, has_steps=bool(steps) or is_start_up)
 
 
+def _is_a_lead(pair: Pair, part: Estimate) -> bool:
+    """Taken by itself it would fail, so more rounds are likely to confirm it."""
+    alone = replace(part, sequential=False).interval()
+    is_open = pair.judge.gate(part) == "inconclusive" and part.n < ROUNDS_FOR_PARTS
+    return bool(is_open and alone and alone.low > math.log1p(pair.judge.margin))
+
+
 def _compare(pair: Pair) -> Iterator[Statement]:
     if len(times := _times(pair)) < stats.LEAST_ROUNDS:
         yield Untested(blocks=True, needs_rounds=True)
@@ -103,7 +113,8 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     unsure = sum(pair.judge.gate(part) == "inconclusive" for part in parts.values())
     if unsure and not _is_too_short(pair):
         yield Untested(
-            f"small changes in {unsure} of its {len(parts)} parts, which need more rounds"
+            f"small changes in {unsure} of its {len(parts)} parts, which need more rounds",
+            needs_rounds=any(_is_a_lead(pair, part) for part in parts.values()),
         )
 
 

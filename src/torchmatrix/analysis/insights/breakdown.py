@@ -57,6 +57,7 @@ def of(workload: Workload, row: PlannedRow, series: Series, host: Host) -> Break
         cpu_peak=usage.cpu_peak,
         peak_memory_bytes=usage.peak_resident_bytes,
         peak_gpu_memory_bytes=pilot.memory_bytes if pilot.used_gpu else None,
+        reserved_gpu_memory_bytes=pilot.reserved_bytes,
         gpu_utilisation=gpu.utilisation,
         gpu_bound=_gpu_bound(usage, seconds / (pilot.steps or 1)) if pilot.used_gpu else None,
         gpu_clock_mhz=gpu.clock_mhz,

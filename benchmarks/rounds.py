@@ -1,0 +1,77 @@
+"""Rounds of two rows under schedules that no command offers."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common import SUBJECTS, Trial
+from torchmatrix.install import mnist
+from torchmatrix.measure import schedule
+from torchmatrix.measure.passes import Passes
+from torchmatrix.measure.schedule import Schedule
+from torchmatrix.records.run import Request
+from torchmatrix.records.samples import Sample
+from torchmatrix.workflow.inputs import freeze
+from torchmatrix.workflow.prepare import prepare_rows
+from torchmatrix.workflow.setup import set_up
+
+Round = tuple[Sample, Sample]
+
+
+@dataclass(frozen=True)
+class Variant:
+    changes: dict[str, Any]
+    """To the schedule that the product would choose."""
+    has_tail: bool = True
+    patch: str = ""
+    """Code to add to the supervisor."""
+
+
+def epochs(steps: tuple[int, int], workers: int = 0, grows: bool = False) -> dict[str, Any]:
+    """Matrix keys. Only the steps are timed, so their counts give the true ratio."""
+    params = {"folder": mnist.fetch() / "MNIST/raw", "workers": workers, "grows": grows}
+    return {
+        "environments": [
+            {"name": n, "params": {"steps": s}} for n, s in zip("ab", steps, strict=True)
+        ],
+        "workloads": [{"steps": SUBJECTS / "epoch.py", "params": params}],
+    }
+
+
+def take(
+    trial: Trial, keys: dict[str, Any], threads: int, variants: dict[str, Variant], rounds: int
+) -> dict[str, list[Round]]:
+    """The variants alternate, round by round, so that drift hits them alike."""
+    defaults = {"interpreter": trial.python, "threads": threads, "device": "cpu"}
+    file = trial.matrix(defaults=defaults, seed=1000 * trial.number, **keys)
+    setup = set_up(Request(root=str(file.parent), file=file.name))
+    prepared = prepare_rows(setup, setup.plan.runnable).values()
+    rows = [row.contender for row in prepared if row.contender]
+
+    def passes(variant: Variant) -> Passes:
+        folder = trial.folder / str(len(list(trial.folder.iterdir())))
+        (inputs,) = freeze(setup, folder)[0].values()
+        with Path(inputs.bench, "supervisor.py").open("a") as supervisor:
+            supervisor.write(variant.patch)
+        return Passes(setup.workloads[0], inputs, setup.settings)
+
+    made = {name: passes(variant) for name, variant in variants.items()}
+    pilots = {row.row.name: next(iter(made.values())).pilot(row).sample for row in rows}
+    usual: Schedule = schedule.decide(
+        "turns", setup.plan.runnable, [*pilots.values()], setup.engines.host, is_gated=True
+    )
+    taken: dict[str, list[Round]] = {name: [] for name in variants}
+    for number in range(1, rounds + 1):
+        for name in sorted(variants, reverse=bool(number % 2)):
+            earlier = taken[name] if variants[name].has_tail else []
+            times = {row: [r[n].seconds or math.nan for r in earlier] for n, row in enumerate("ab")}
+            own = usual.model_copy(update=variants[name].changes)
+            samples = (one.sample for one in made[name].round(number, rows, own, pilots, times))
+            first, second = sorted(samples, key=lambda sample: sample.environment)
+            taken[name].append((first, second))
+    return taken
+
+
+def log_ratios(rounds: list[Round]) -> list[float]:
+    return [math.log((b.seconds or math.nan) / (a.seconds or math.nan)) for a, b in rounds]
