@@ -6,17 +6,25 @@ import contextlib
 import importlib
 import json
 import os
+import random
 import resource
 import sys
 import time
 from typing import Any, Iterator, NoReturn
 
 from .generators import state_of
+from .hooks import after_import
+from .places import in_scratch
 from .protocol import Job
 
 # Enough that the one wait for the GPU at a turn's end does not change how its queue fills.
 LEAST_STEPS_IN_A_TURN = 20
 LONGEST_TURN_IN_TURNS = 10
+
+
+def read_job() -> Job:
+    with open(in_scratch("job.json")) as file:
+        return Job(**json.load(file))
 
 
 def peak_resident_bytes() -> int:
@@ -25,9 +33,11 @@ def peak_resident_bytes() -> int:
 
 
 class Clock:
-    def __init__(self, job: Job, folder: str, events: int, go: int) -> None:
-        """The record is saved in `folder`. `events` and `go` are the supervisor's pipes."""
-        self.job, self.folder, self.events, self.go = job, folder, events, go
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.file = in_scratch("record.json")
+        self.events = os.open(in_scratch("events"), os.O_WRONLY)
+        self.go = os.open(in_scratch("go"), os.O_RDONLY)
         self.pid = os.getpid()
         self.torch: Any = None
         self.record: dict[str, Any] = {"steps": 0}
@@ -43,9 +53,19 @@ class Clock:
             for name, options in job.instruments.items()
         ]
 
-    def attach(self, torch: Any) -> None:
+    @property
+    def seed(self) -> int:
+        return self.job.seed
+
+    def follow_imports(self) -> None:
+        """Seeds each generator as its module is imported, and attaches the instruments to torch."""
+        random.seed(self.seed)
+        after_import("numpy.random", lambda module: module.seed(self.seed % 2**32))
+        after_import("torch", self._attach)
+
+    def _attach(self, torch: Any) -> None:
         self.torch = torch
-        torch.manual_seed(self.job.seed)
+        torch.manual_seed(self.seed)
         self.resident_at_import = peak_resident_bytes()
         for instrument in self.instruments:
             instrument.attach(torch)
@@ -100,15 +120,32 @@ class Clock:
             self.is_ours = earlier
 
     def save(self) -> None:
-        with open(os.path.join(self.folder, "record.json"), "w") as file:
+        with open(self.file, "w") as file:
             json.dump(self.record, file)
+
+    def leave(self) -> None:
+        """The process is about to end."""
+        if os.getpid() == self.pid and "span" not in self.record:
+            self.stop()
+            self.save()
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(ValueError, AttributeError):  # closed, or replaced
+                    stream.flush()
+
+    def allow_hard_exit(self) -> None:
+        exit_at_once = os._exit
+
+        def exit_after_the_clock(status: int) -> NoReturn:
+            if status == 0:
+                self.leave()
+            exit_at_once(status)
+
+        os._exit = exit_after_the_clock
 
     def cut(self) -> NoReturn:
         """Ends the workload here and now. An exception could be caught by the script."""
-        self.stop()
-        self.save()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        self.record["is_cut"] = True
+        self.leave()
         os._exit(0)
 
     def _tell(self, event: bytes) -> None:

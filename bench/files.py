@@ -20,6 +20,8 @@ import zlib
 from typing import Any, Iterator
 
 from .digests import Digester
+from .places import PROJECT, in_scratch
+from .workspace import listing
 
 MOST_FILES = 200
 MOST_TEXT = 256 * 1024
@@ -144,31 +146,21 @@ def _stamp(name: str) -> str:
     return f"{name} {status.st_size} {status.st_mtime_ns}"
 
 
-def listing(folder: str) -> dict[str, int]:
-    """When each file was last written. Links lead out of the folder, and are left out."""
-    return {
-        os.path.relpath(path, folder): os.stat(path).st_mtime_ns
-        for parent, _, names in os.walk(folder)
-        for path in (os.path.join(parent, name) for name in names)
-        if os.path.isfile(path) and not os.path.islink(path) and "__pycache__" not in parent
-    }
-
-
-def read_ahead(scratch: str) -> None:
+def read_ahead() -> None:
     """Reads torch's files in the workload's own process, which saves importing torch again."""
     with contextlib.suppress(OSError):
-        os.chdir(os.path.join(scratch, "project"))
-        began = os.stat("../job.json").st_mtime_ns
+        os.chdir(in_scratch(PROJECT))
+        began = os.stat(in_scratch("job.json")).st_mtime_ns
         names = [name for name, when in listing(".").items() if when >= began][:MOST_FILES]
         known = {_stamp(name): _describe(name) for name in names if zipfile.is_zipfile(name)}
-        with open("../files.json", "w") as file:
+        with open(in_scratch("files.json"), "w") as file:
             json.dump(known, file)
 
 
 def main() -> None:
     """Reads the files' names from standard input."""
     names, room, files, known = json.load(sys.stdin), MOST_TEXT_IN_ALL, [], {}
-    with contextlib.suppress(OSError, ValueError), open("../files.json") as file:
+    with contextlib.suppress(OSError, ValueError), open(in_scratch("files.json")) as file:
         known = json.load(file)
     for name in names[:MOST_FILES]:
         found = known.get(_stamp(name)) or _describe(name)

@@ -6,8 +6,9 @@ import os
 import sys
 from types import FrameType
 
-# The launcher starts in the sample's copy of the project.
-_PROJECT = os.getcwd() + os.sep
+from .places import PROJECT, in_scratch
+
+_PROJECT = in_scratch(PROJECT, "")
 _BUILT_INS = os.path.join(os.path.dirname(__file__), "workloads") + os.sep
 
 
@@ -15,12 +16,17 @@ def is_users(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PROJECT)
 
 
+def place_of(file: str, line: int) -> str | None:
+    """Such as `train.py:12`, if the file is the project's or a built-in workload's."""
+    folder = next((f for f in (_PROJECT, _BUILT_INS) if file.startswith(f)), None)
+    return folder and f"{file[len(folder) :]}:{line}"
+
+
 def users_line() -> str | None:
-    """The deepest line of the project, or of a built-in workload, such as `train.py:12`."""
+    """The deepest line of the project, or of a built-in workload, on the stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        for folder in (_PROJECT, _BUILT_INS):
-            if frame.f_code.co_filename.startswith(folder):
-                return f"{frame.f_code.co_filename[len(folder) :]}:{frame.f_lineno}"
+        if place := place_of(frame.f_code.co_filename, frame.f_lineno):
+            return place
         frame = frame.f_back
     return None

@@ -5,15 +5,11 @@ from __future__ import annotations
 import faulthandler
 import gc
 import importlib
-import json
 import os
-import random
 import sys
 import traceback
 
-from .clock import Clock
-from .hooks import after_import
-from .protocol import Job
+from .clock import Clock, read_job
 
 
 def _exit_quickly() -> None:
@@ -25,15 +21,11 @@ def _exit_quickly() -> None:
 
 
 def main() -> None:
-    folder, events, go = sys.argv[2:]
-    with open(os.path.join(folder, "job.json")) as file:
-        job = Job(**json.load(file))
+    job = read_job()
     faulthandler.enable()
     sys.argv = [job.target, *job.args]
-    clock = Clock(job, folder, int(events), int(go))
-    random.seed(job.seed)
-    after_import("numpy.random", lambda module: module.seed(job.seed % 2**32))
-    after_import("torch", clock.attach)
+    clock = Clock(job)
+    clock.follow_imports()
     try:
         importlib.import_module(f".runners.{job.runner}", __package__).run(clock)
     except Exception as error:
@@ -44,6 +36,6 @@ def main() -> None:
         sys.exit(1)
     clock.save()
     if job.reads_files and clock.torch:
-        importlib.import_module(".files", __package__).read_ahead(folder)
+        importlib.import_module(".files", __package__).read_ahead()
     if "breakdown" not in job.instruments:  # a pilot shows what goes wrong at exit
         _exit_quickly()

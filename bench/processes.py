@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import sys
 import time
@@ -62,6 +63,15 @@ def is_running(pid: int) -> bool:
     """Whether any of its threads is on a core, or in line for one."""
     threads = f"/proc/{pid}/task"
     return any(thread.state == "R" for thread in _read(threads, ids(threads)))
+
+
+def is_a_librarys_helper(pid: int) -> bool:
+    """Such as the pool of torch's compiler. It ends in its own time, and does the user no work."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        program = b" ".join(file.read().split(b"\0")[:3])
+        is_ours = os.fsencode(os.path.dirname(__file__)) in program
+        return not is_ours and bool(re.search(rb"-packages/|resource_tracker|forkserver", program))
+    return True
 
 
 def private_bytes(pid: int) -> int:

@@ -15,7 +15,7 @@ MARK = "\x1etorchmatrix "
 @dataclass(frozen=True)
 class Job:
     runner: str | None
-    """A module of runners/. Without one, `args` is a command, and is timed whole."""
+    """A module of runners/. Without one, `args` is a command, which guest.py enters."""
     seed: int
     timeout: float
     target: str = ""
@@ -34,14 +34,21 @@ class Job:
     """The supervisor looks at the process tree now and then."""
     reads_files: bool = False
     """Afterwards, the supervisor describes the files that the workload wrote."""
-    calls: str | None = None
-    """A file of operator calls that the baseline recorded."""
+    handed_over: str | None = None
+    """A file from a run of the baseline: its operator calls, or the files that it wrote."""
     wait_for_torch: bool = True
     """A script's clock starts after it has imported torch."""
     spare_bytes: int = 0
     device: str = "cpu"
     env: dict[str, str] = field(default_factory=dict)
     project: str | None = None
+    cwd: str = "."
+    sources: list[str] = field(default_factory=list)
+    """The project's folders that hold its installed packages, to import them from there."""
+    ignored: str | None = None
+    """A tree of the files that git ignores or that lie beside the project, laid out as places.py."""
+    linked: list[str] = field(default_factory=list)
+    """Its entries that are too large to copy for each sample."""
     mounts: dict[str, str] = field(default_factory=dict)
     scratch: str | None = None
 

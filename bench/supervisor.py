@@ -20,36 +20,16 @@ import tempfile
 import time
 from typing import Any
 
-from . import cores, phases, processes
+from . import cores, merge, phases, places, processes
+from .capture import Capture
 from .protocol import MARK, Answer, Job, Progress, Turn
 from .watch import Watch
+from .workspace import Workspace
 
-KEPT_HEAD_BYTES = 256 * 1024
-KEPT_TAIL_BYTES = 768 * 1024
 EXIT_GRACE_S = 20.0
 WAIT_LOOK_S = 0.005
 LONGEST_WAIT_S = 1.0
 PAUSES = (b"warm\n", b"turn\n")
-
-
-class Capture:
-    """The start and the end of a stream, however long it grows."""
-
-    def __init__(self) -> None:
-        self.kept = bytearray()
-        self.dropped = 0
-
-    def add(self, data: bytes) -> None:
-        self.kept += data
-        excess = len(self.kept) - KEPT_HEAD_BYTES - KEPT_TAIL_BYTES
-        if excess > 0:
-            del self.kept[KEPT_HEAD_BYTES : KEPT_HEAD_BYTES + excess]
-            self.dropped += excess
-
-    def text(self) -> str:
-        gap = f"\n[{self.dropped} bytes of output left out]\n".encode() if self.dropped else b""
-        joined = self.kept[:KEPT_HEAD_BYTES] + gap + self.kept[KEPT_HEAD_BYTES:]
-        return joined.decode(errors="replace")
 
 
 class Group:
@@ -58,7 +38,7 @@ class Group:
     def __init__(self, job: Job, scratch: str) -> None:
         self.job = job
         self.scratch = scratch
-        self.folder = os.path.join(scratch, "project")
+        self.workspace = Workspace(job, scratch)
         self.child: subprocess.Popen[bytes] | None = None
         self.watch: Watch | None = None
         self.placement: cores.Placement | None = None
@@ -72,7 +52,6 @@ class Group:
         self.has_a_core = self.has_waited = False
         self.answered = 0
         """The length of `events` when the last pause was ended."""
-        self.files: dict[str, int] = {}
         self.startup_s = 0.0
         self.effort_at_start: processes.Effort | None = None
         self.oom_kills = processes.oom_kills()
@@ -82,8 +61,7 @@ class Group:
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def get_ready(self) -> None:
-        self._copy_project()
-        self.files = self._files() if self.job.reads_files else {}
+        self.workspace.fill()
         if not self.job.runner:
             return  # timed whole, so it starts with its first turn
         began = time.monotonic()
@@ -134,8 +112,7 @@ class Group:
         return next((w for w in PAUSES if self.events.kept.find(w, self.answered) >= 0), None)
 
     def _answer(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            os.write(self.go, b"g")
+        os.write(self.go, b"g")
 
     def _sit_out_a_wait(self) -> None:
         """A sleep or a read would go on while the workload is stopped, and so cost it nothing."""
@@ -160,31 +137,25 @@ class Group:
         """Lets the workload exit off the clock, and says what became of it."""
         assert self.child is not None
         effort = processes.effort(self.child.pid)
-        if not self.timed_out:
+        is_cut_command = not self.job.runner and b"end\n" in self.events.kept
+        if not (self.timed_out or is_cut_command):
             self._signal(signal.SIGCONT)
             self._answer()
             self.time_left = max(self.time_left, EXIT_GRACE_S)
             self._run_until(None, None)
+        record = self._record()
         # A cut ends a script abruptly, and its loader's workers take a while to notice.
-        saved = self._record()
-        was_cut = saved.get("pace", {}).get("is_cut") or saved.get("steps", 0) == self.job.max_steps
-        left_running = self._exited() and not was_cut and self._outlived()
+        was_cut = record.pop("is_cut", False) or record.get("steps", 0) == self.job.max_steps
+        may_leave = was_cut or "tests" in self.job.instruments
+        left_running = self._exited() and not may_leave and self._outlived()
         self.kill()
-        status = self.child.wait()
+        status = self.child.wait() * (not is_cut_command)
         while self.pipes and self._read_pipes(0):
             pass
-        record = self._record()
-        whole = [self.turns[0][0], self.turns[-1][1]] if self.turns else [0, 0]
-        span = record.pop("span", whole)
-        record["startup_s"] = self.startup_s
-        if "pace" in record:
-            record["phases"] = phases.of(record.pop("pace"), span, self._on_clock)
-        record["parts"] = {
-            name: max(1e-9, sum(self._on_clock(*span) for span in spans))
-            for name, spans in record.pop("spans", {}).items()
-        }
+        span = self._add_times(record, is_cut_command)
+        record["warnings"] = self._warnings()
         if self.job.reads_files and not status:
-            record.update(self._describe_files())
+            record.update(self.workspace.results(self._variables()))
         if self.watch:
             record["usage"] = {**record.get("usage", {}), **self.watch.usage(*span)}
             record["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
@@ -197,10 +168,37 @@ class Group:
             free_bytes=shutil.disk_usage(os.path.dirname(self.scratch)).free,
             seconds=self._on_clock(*span),
             solo_cpu_s=None if self.has_waited else solo_cpu_s,
-            stdout=self.stdout.text().replace(self.folder + os.sep, ""),
-            stderr=self.stderr.text().replace(self.folder + os.sep, ""),
+            stdout=self._printed(self.stdout, "stdout"),
+            stderr=self._printed(self.stderr, "stderr"),
             record=record,
         )
+
+    def _add_times(self, record: dict[str, Any], is_cut_command: bool) -> list[float]:
+        """Turns the record's moments into times on the clock, and returns the timed span."""
+        whole = [self.turns[0][0], self.turns[-1][1]] if self.turns else [0, 0]
+        span: list[float] = record.pop("span", whole)
+        imports, ended = record.pop("imports", []), record.pop("ended", None) or span[1]
+        span[1] = ended if is_cut_command else span[1]
+
+        def working(start: float, end: float) -> float:
+            parts = ((max(start, a), min(end, b)) for a, b in imports if a < end and start < b)
+            return max(0, self._on_clock(start, end) - sum(self._on_clock(*p) for p in parts))
+
+        record["startup_s"] = self.startup_s
+        if imports:
+            record["overhead_s"] = max(0, self._on_clock(*span) - working(span[0], ended))
+        if "pace" in record:
+            record["phases"] = phases.of(record.pop("pace"), span, working)
+        record["parts"] = {
+            name: max(1e-9, sum(self._on_clock(*span) for span in spans))
+            for name, spans in record.pop("spans", {}).items()
+        }
+        return span
+
+    def _printed(self, capture: Capture, stream: str) -> str:
+        for path in merge.rank_files(self.scratch, stream):
+            capture.add_file(f"rank {os.path.basename(path).partition('.')[0]}", path)
+        return capture.text().replace(self.workspace.folder + os.sep, "")
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
@@ -209,76 +207,55 @@ class Group:
     def _outlived(self) -> bool:
         """Whether children go on without their parent. Helpers that exit with it get a moment."""
         deadline = time.monotonic() + 1
-        while processes.descendants():
+        while not all(processes.is_a_librarys_helper(p.pid) for p in processes.descendants()):
             if time.monotonic() > deadline:
                 return True
             self._read_pipes(0.02)
         return False
 
-    def _copy_project(self) -> None:
-        if self.job.project:
-            shutil.copytree(self.job.project, self.folder, symlinks=True)
-        else:
-            os.mkdir(self.folder)
-        for relative, source in self.job.mounts.items():
-            link = os.path.join(self.folder, relative)
-            os.makedirs(os.path.dirname(link), exist_ok=True)
-            os.symlink(source, link)
+    def _variables(self) -> dict[str, str]:
+        path = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
+        own = {"PATH": path, "PWD": self.workspace.cwd, places.VARIABLE: self.scratch}
+        return {**os.environ, **own, **self.job.env}
 
-    def _files(self) -> dict[str, int]:
-        from .files import listing  # late, since a timed round has no use for its imports
-
-        return listing(self.folder)
-
-    def _describe_files(self) -> Any:
-        written = sorted(
-            name for name, when in self._files().items() if self.files.get(name) != when
-        )
-        if not written:
-            return {}
-        with contextlib.suppress(ValueError, subprocess.TimeoutExpired):
-            answer = subprocess.run(
-                [sys.executable, os.path.dirname(__file__), "files"],
-                cwd=self.folder,
-                env={**os.environ, **self.job.env},
-                input=json.dumps(written).encode(),
-                capture_output=True,
-                timeout=self.job.timeout,
-            )
-            return json.loads(answer.stdout.strip().rpartition(b"\n")[2])
-        return {"files_left_out": len(written)}
+    def _fifo(self, name: str, mode: int) -> int:
+        """By name, since a command's processes do not pass descriptors on."""
+        os.mkfifo(path := os.path.join(self.scratch, name))
+        return os.open(path, mode | os.O_NONBLOCK)
 
     def _spawn(self) -> None:
-        ends = []
-        for capture in (self.stdout, self.stderr, self.events):
-            read_end, write_end = os.pipe()
-            self.pipes[read_end] = capture
-            ends.append(write_end)
-        go, self.go = os.pipe()
-        if self.job.runner:
-            with open(os.path.join(self.scratch, "job.json"), "w") as file:
-                json.dump(dataclasses.asdict(self.job), file)
-            launcher = [sys.executable, os.path.dirname(__file__), "launcher"]
-            argv = [*launcher, self.scratch, str(ends[2]), str(go)]
-        else:  # the shell only looks the program up, and says so if it is missing
-            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *self.job.args]
-        path = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
+        job, bench = self.job, os.path.dirname(__file__)
+        self.pipes[self._fifo("stdout", os.O_RDONLY)] = self.stdout
+        self.pipes[self._fifo("stderr", os.O_RDONLY)] = self.stderr
+        self.pipes[self._fifo("events", os.O_RDWR)] = self.events
+        self.go = self._fifo("go", os.O_RDWR)
+        os.mkdir(guests := os.path.join(self.scratch, "processes"))
+        with open(os.path.join(self.scratch, "job.json"), "w") as file:
+            json.dump(dataclasses.asdict(job), file)
+        env = self._variables()
+        paths = [os.path.normpath(os.path.join(self.workspace.folder, s)) for s in job.sources]
+        argv = [sys.executable, bench, "launcher"]
+        if not job.runner:  # the shell only looks the program up, and says so if it is missing
+            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *job.args]
+            paths.insert(0, os.path.join(bench, "startup"))
+        if paths:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, env.get("PYTHONPATH")]))
         strangers = processes.ids()
-        self.child = subprocess.Popen(
-            argv,
-            cwd=self.folder,
-            env={**os.environ, "PATH": path, "PWD": self.folder, **self.job.env},
-            stdin=subprocess.DEVNULL,
-            stdout=ends[0],
-            stderr=ends[1],
-            pass_fds=(ends[2], go),
-            preexec_fn=self._in_child,
-        )
-        for end in (*ends, go):
-            os.close(end)
+        with open(self.scratch + "/stdout", "wb") as out, open(
+            self.scratch + "/stderr", "wb"
+        ) as err:
+            self.child = subprocess.Popen(
+                argv,
+                cwd=self.workspace.cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                preexec_fn=self._in_child,
+            )
         self.placement = cores.Placement(self.child.pid)
-        if self.job.watched:
-            self.watch = Watch(self.child.pid, strangers)
+        if job.watched:
+            self.watch = Watch(self.child.pid, strangers, guests)
 
     def _in_child(self) -> None:
         os.setpgid(0, 0)
@@ -322,13 +299,22 @@ class Group:
         return sum(max(0.0, min(end, stop) - max(start, began)) for began, stop in turns)
 
     def _record(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"warnings": []}
+        assert self.child is not None
+        record = {} if self.job.runner else merge.of_command(self.scratch, self.child.pid)
         with contextlib.suppress(OSError, ValueError), open(self.scratch + "/record.json") as file:
             record.update(json.load(file))
+        if "tests" in self.job.instruments:
+            from .instruments.tests import outcomes  # late, since few samples need its imports
+
+            record["tests"] = outcomes(self.scratch)
+        return record
+
+    def _warnings(self) -> list[Any]:
+        found = []
         for line in self.events.text().splitlines():
             with contextlib.suppress(ValueError):
-                record["warnings"].append(json.loads(line))
-        return record
+                found.append(json.loads(line))
+        return found
 
 
 def _say(message: Progress | Answer) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import time
 from typing import Any, NamedTuple
 
@@ -24,6 +26,9 @@ class Look(NamedTuple):
 def cpu_use(looks: list[Look], start: float, end: float) -> dict[str, float]:
     """Between the clock's start and its end. Outside them, the workload waits for us."""
     looks = [look for look in looks if start <= look.began and look.ended <= end]
+    # A child's time is missing from when it ends until its parent has waited for it.
+    totals = itertools.accumulate((look.cpu_s for look in looks), max)
+    looks = [look._replace(cpu_s=cpu_s) for look, cpu_s in zip(looks, totals)]
     use = {}
     if len(looks) >= 3:
         use["waiting_share"] = sum(look.waiting for look in looks) / len(looks)
@@ -33,7 +38,7 @@ def cpu_use(looks: list[Look], start: float, end: float) -> dict[str, float]:
             marks.append(look)
 
     def cores(first: Look, last: Look) -> float:
-        return max(0, last.cpu_s - first.cpu_s) / (last.ended - first.began)
+        return (last.cpu_s - first.cpu_s) / (last.ended - first.began)
 
     if len(marks) > 1:
         use["cpu_mean"] = cores(marks[0], marks[-1])
@@ -42,8 +47,12 @@ def cpu_use(looks: list[Look], start: float, end: float) -> dict[str, float]:
 
 
 class Watch:
-    def __init__(self, group: int, strangers: set[int]) -> None:
-        """`strangers` were there before the workload. To read thousands would make looks rare."""
+    def __init__(self, group: int, strangers: set[int], guests: str) -> None:
+        """`strangers` were there before the workload. To read thousands would make looks rare.
+
+        The folder `guests` names the processes that report their own memory.
+        """
+        self.guests = guests
         self.group = group
         self.strangers = strangers
         self.next_look = 0.0
@@ -63,7 +72,8 @@ class Watch:
             self.most_processes = max(self.most_processes, len(tree))
             self.escaped |= any(process.group != self.group for process in tree)
             waiting = not any(processes.is_running(process.pid) for process in tree)
-            workers = (process.pid for process in tree if process.pid != self.group)
+            own = {str(self.group), *os.listdir(self.guests)}
+            workers = (process.pid for process in tree if str(process.pid) not in own)
             self.worker_bytes = max(self.worker_bytes, sum(map(processes.private_bytes, workers)))
             self.looks.append(Look(began, time.monotonic(), sum(p.cpu_s for p in tree), waiting))
         cost_s = time.process_time() - own_cpu_s

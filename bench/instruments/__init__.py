@@ -11,7 +11,7 @@ class Instrument:
     """It is made before the workload runs. Override the moments that you need."""
 
     def __init__(self, clock: Clock, options: Any) -> None:
-        self.clock = clock
+        self.clock, self.options = clock, options
 
     def attach(self, torch: Any) -> None:
         """The workload has just imported torch."""

@@ -35,7 +35,6 @@ _NO_ARITHMETIC = re.compile(
 class Recorder(Instrument):
     def __init__(self, clock: Clock, options: dict[str, Any]) -> None:
         super().__init__(clock, options)
-        self.options = options
         self.calls: list[dict[str, Any]] = []
         self.seen: set[object] = set()
         self.by_place: Counter[object] = Counter()
@@ -73,8 +72,10 @@ class Recorder(Instrument):
             return {}
         replaying = importlib.import_module("..replaying", __package__)
         with self.torch.inference_mode(False), self.torch.autocast("cpu", enabled=False):
-            if self.clock.job.calls:
-                return {"replay": replaying.replay(self.clock.job.calls, self.calls)["replay"]}
+            if self.clock.job.handed_over:
+                return {
+                    "replay": replaying.replay(self.clock.job.handed_over, self.calls)["replay"]
+                }
             calls = replaying.packed(replaying.calibrate(self.calls))
         return {"attachment": calls, "calls_left_out": self.left_out}
 

@@ -36,7 +36,6 @@ _ROUNDS = re.compile(
 class Nudger(Instrument):
     def __init__(self, clock: Clock, options: dict[str, Any]) -> None:
         super().__init__(clock, options)
-        self.options = options
         self.factors: dict[tuple[Any, Any], Any] = {}
         self.names: dict[Any, int | None] = {}
         self.moved: dict[int, Any] = {}

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from ..clock import Clock
+from ..places import in_scratch
 from . import Instrument
 
 WINDOW_CPU_S = 0.25
@@ -38,7 +39,7 @@ def _in_backward(frame: FrameType | None) -> bool:
 class Profiler(Instrument):
     def __init__(self, clock: Clock, options: None) -> None:
         self.torch: Any = None
-        self.file = os.path.join(clock.folder, "window.json")
+        self.file = in_scratch(f"window-{clock.pid}.json")
         self.totals: dict[tuple[str, str, bool], list[float]] = {}
         self.trace: list[dict[str, Any]] = []
         self.seconds = 0.0

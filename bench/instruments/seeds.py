@@ -37,7 +37,7 @@ class Reseeder(Instrument):
                 if hasattr(owner, name):
                     setattr(owner, name, self._shifted(getattr(owner, name)))
         if self.offset:
-            torch.manual_seed(self.clock.job.seed)
+            torch.manual_seed(self.clock.seed)
         if hasattr(torch, "autograd"):
             before_call(torch.autograd, "backward", self._note)
 
@@ -51,7 +51,7 @@ class Reseeder(Instrument):
     def _shifted(self, seed_with: Any) -> Any:
         @functools.wraps(seed_with)
         def shifted(seed: int) -> Any:
-            self.fixes_seed |= seed != self.clock.job.seed and not _is_torch(sys._getframe(1))
+            self.fixes_seed |= seed != self.clock.seed and not _is_torch(sys._getframe(1))
             return seed_with((int(seed) + 7919 * self.offset) % 2**63)
 
         return shifted

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import types
-from typing import NoReturn
+from typing import Callable
 
 from ..clock import Clock, peak_resident_bytes
 from ..hooks import after_import, before_import
@@ -35,18 +35,6 @@ def _note_what_precedes_torch(clock: Clock) -> None:
     before_import("torch", note)
 
 
-def _allow_hard_exit(clock: Clock) -> None:
-    exit_at_once = os._exit
-
-    def exit_after_the_clock(status: int) -> NoReturn:
-        os._exit = exit_at_once
-        if status == 0 and os.getpid() == clock.pid and not clock.is_ours:
-            clock.cut()
-        exit_at_once(status)
-
-    os._exit = exit_after_the_clock
-
-
 def _do_what_exit_would() -> None:
     """Python waits for executors, threads and `atexit` as it ends, and so does the user."""
     for shut_down in reversed(getattr(threading, "_threading_atexits", [])):
@@ -59,17 +47,16 @@ def _do_what_exit_would() -> None:
     atexit._run_exitfuncs()
 
 
-def run(clock: Clock) -> None:
-    module, code = load("__main__", clock.job.target)
+def run_as_main(clock: Clock, program: Callable[[], None]) -> None:
     clock.instruments.append(Pace(clock))
     after_import("torch", lambda _: clock.start())
-    _allow_hard_exit(clock)
+    clock.allow_hard_exit()
     if clock.job.wait_for_torch:
         _note_what_precedes_torch(clock)
     else:
         clock.start()
     try:
-        exec(code, module.__dict__)
+        program()
     except SystemExit as stop:
         if stop.code not in (0, None):
             raise
@@ -77,3 +64,8 @@ def run(clock: Clock) -> None:
         sys.exit(0)
     _do_what_exit_would()
     clock.stop()
+
+
+def run(clock: Clock) -> None:
+    module, code = load("__main__", clock.job.target)
+    run_as_main(clock, lambda: exec(code, module.__dict__))

@@ -1,0 +1,132 @@
+"""A pytest plugin that notes each test's outcome at once, so that a crash loses none.
+
+Its option lists the tests to run, or is None for all. A test's last line counts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import traceback
+from typing import Any, Generator
+
+from ..clock import Clock
+from ..frames import place_of
+from ..hooks import after_import
+from ..places import in_scratch
+from . import Instrument
+
+MOST_WARNINGS = 200
+
+
+def _note(test: str, outcome: str, **facts: object) -> None:
+    with open(in_scratch("tests.jsonl"), "ab", buffering=0) as file:  # xdist's workers share it
+        file.write(json.dumps([test, {"outcome": outcome, **facts}]).encode() + b"\n")
+
+
+def outcomes(scratch: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    with contextlib.suppress(OSError), open(os.path.join(scratch, "tests.jsonl")) as file:
+        for test, facts in map(json.loads, file):
+            if facts["outcome"] != "not run" or test not in found:
+                found[test] = facts
+    return found
+
+
+def _failure(error: BaseException) -> dict[str, object]:
+    frames = traceback.extract_tb(error.__traceback__)
+    places = filter(None, (place_of(frame.filename, frame.lineno or 0) for frame in frames[::-1]))
+    return {"message": f"{type(error).__name__}: {error}"[:900], "where": next(places, None)}
+
+
+def _reason(report: Any) -> str:
+    return str(report.longrepr[-1] if isinstance(report.longrepr, tuple) else "")[:300]
+
+
+class Reporter:
+    def __init__(self, clock: Clock, only: list[str] | None) -> None:
+        self.clock = clock
+        self.only = None if only is None else set(only)
+        self.facts: dict[str, Any] = {}
+        self.warnings: set[str] = set()
+
+    def pytest_configure(self, config: Any) -> None:
+        # A test that was already red must not keep the others from running.
+        config.option.maxfail = 0
+        config.option.continue_on_collection_errors = True
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        if (only := self.only) is not None:
+            items[:] = [i for i in items if {i.nodeid, i.nodeid.partition("::")[0]} & only]
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        for item in session.items:
+            _note(item.nodeid, "not run")
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped:
+            _note(report.nodeid, "skipped", message=_reason(report))
+
+    def pytest_exception_interact(self, call: Any, report: Any) -> None:
+        if report.when == "collect":
+            error = call.excinfo.value
+            is_wrapped = type(error).__name__ == "CollectError" and error.__cause__
+            _note(report.nodeid, "failed", **_failure(error.__cause__ if is_wrapped else error))
+
+    def pytest_runtest_setup(self, item: Any) -> None:
+        self.facts = {}
+        file, line, _ = item.location
+        where = f"{file}:{(line or 0) + 1}"
+        _note(item.nodeid, "crashed", message="the test process died in it", where=where)
+
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        facts = self.facts
+        if report.when == "call":
+            facts["seconds"] = report.duration
+        if report.failed and facts.get("outcome") != "failed":
+            cause = (
+                _failure(call.excinfo.value) if call.excinfo else {"message": str(report.longrepr)}
+            )
+            facts.update(cause, outcome="failed")
+        elif report.skipped and not hasattr(report, "context"):  # which a subtest has
+            facts.setdefault("outcome", "skipped")
+            facts.setdefault("message", getattr(report, "wasxfail", "") or _reason(report))
+        if report.when == "teardown":
+            _note(item.nodeid, **{"outcome": "passed", **facts})
+            self.facts = {}
+
+    def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
+        found = warning_message
+        where, text = place_of(found.filename, found.lineno), str(found.message).strip()[:600]
+        key = re.sub(r"\d+", "", text)
+        is_new = key not in self.warnings and len(self.warnings) < MOST_WARNINGS
+        # What one library deprecates in another, as they are imported, is not the user's to mend.
+        if is_new and (where or when == "runtest"):
+            self.warnings.add(key)
+            notice = {"category": found.category.__name__, "message": text, "where": where}
+            os.write(self.clock.events, json.dumps(notice).encode() + b"\n")
+
+
+def _plug_into(module: Any, reporter: Reporter) -> None:
+    get_config = module.get_config
+    module.hookimpl(hookwrapper=True, tryfirst=True)(Reporter.pytest_runtest_makereport)
+    module.hookimpl(tryfirst=True)(Reporter.pytest_runtest_setup)
+
+    def with_reporter(*args: Any, **kwargs: Any) -> Any:
+        config = get_config(*args, **kwargs)
+        if "PYTEST_CURRENT_TEST" not in os.environ:  # or a test is running pytest itself
+            config.pluginmanager.register(reporter)
+        return config
+
+    module.get_config = with_reporter
+
+
+def follow(clock: Clock, only: list[str] | None) -> Instrument:
+    after_import("_pytest.config", lambda module: _plug_into(module, Reporter(clock, only)))
+    return Instrument(clock, only)
+
+
+INSTRUMENT = follow
