@@ -20,7 +20,8 @@ import zlib
 from typing import Any, Iterator
 
 from .digests import Digester
-from .places import PROJECT, in_scratch
+from .places import in_scratch
+from .protocol import PROJECT
 from .workspace import listing
 
 MOST_FILES = 200

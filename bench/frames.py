@@ -6,7 +6,8 @@ import os
 import sys
 from types import FrameType
 
-from .places import PROJECT, in_scratch
+from .places import in_scratch
+from .protocol import PROJECT
 
 _PROJECT = in_scratch(PROJECT, "")
 _BUILT_INS = os.path.join(os.path.dirname(__file__), "workloads") + os.sep

@@ -3,8 +3,6 @@
 import os
 
 VARIABLE = "TORCHMATRIX_SCRATCH"
-# Two levels down, so that `../data` has a place beside it.
-PROJECT = os.path.join("above", "above", "project")
 
 
 def in_scratch(*names: str) -> str:

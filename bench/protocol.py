@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, List, NamedTuple
 
 MARK = "\x1etorchmatrix "
+# Its place in a sample's scratch folder. Two levels down, so that `../data` has one beside it.
+PROJECT = "above/above/project"
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Job:
     sources: list[str] = field(default_factory=list)
     """The project's folders that hold its installed packages, to import them from there."""
     ignored: str | None = None
-    """A tree of the files that git ignores or that lie beside the project, laid out as places.py."""
+    """The files that git ignores or that lie beside the project, laid out as a scratch folder."""
     linked: list[str] = field(default_factory=list)
     """Its entries that are too large to copy for each sample."""
     mounts: dict[str, str] = field(default_factory=dict)

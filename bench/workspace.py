@@ -13,8 +13,7 @@ import sys
 import zipfile
 from typing import Any
 
-from .places import PROJECT
-from .protocol import Job
+from .protocol import PROJECT, Job
 
 MOST_HANDED_OVER_BYTES = 500e6
 

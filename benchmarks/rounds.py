@@ -51,7 +51,7 @@ def take(
 
     def passes(variant: Variant) -> Passes:
         folder = trial.folder / str(len(list(trial.folder.iterdir())))
-        (inputs,) = freeze(setup, folder)[0].values()
+        (inputs,) = freeze(setup, folder).inputs.values()
         with Path(inputs.bench, "supervisor.py").open("a") as supervisor:
             supervisor.write(variant.patch)
         return Passes(setup.workloads[0], inputs, setup.settings)

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from support import OUTSIDE, docker_daemon, need
 from support.cli import Project
 from support.index import Index
+from support.repository import Repository
 
 settings.register_profile(
     "seeded",
@@ -60,6 +61,8 @@ def isolated(tmp_path_factory, index):
             "DOCKER_CONFIG": folder,
             "TORCHMATRIX_CACHE": folder / "cache",
             "TORCHMATRIX_LOCKS": folder,
+            "HF_HOME": folder / "huggingface",
+            "TORCH_HOME": folder / "torch",
             "TORCHMATRIX_MNIST_MIRRORS": "",
         }
         for name, value in variables.items():
@@ -78,6 +81,12 @@ def own_index(tmp_path, project):
     with contextlib.closing(Index(tmp_path / "index").stock()) as server:
         project.env.update(server.variables, TORCHMATRIX_CACHE=tmp_path / "cache")
         yield server
+
+
+@pytest.fixture
+def repository(project, own_index):
+    project.env.update(VIRTUAL_ENV=None, CONDA_PREFIX=None)
+    return Repository(project, own_index)
 
 
 @pytest.fixture(scope="session")

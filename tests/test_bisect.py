@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.workflow.bisect import blame, releases_between, search
+from torchmatrix.workflow.bisect import blame, search
+from torchmatrix.workflow.lines_of_descent import releases_between
 
 HEAD = "import time, warnings, torch\nNEW = torch.__version__ >= '2.6.0'\n"
 SPIN = (

@@ -175,7 +175,6 @@ def test_a_script_runs_unmodified(project):
         """,
     )
     command = ["check", "tools/train.py", "--from", "2.6.0", "--to", "2.7.1", "--max-steps", "3"]
-    assert "--mount" in project.run(*command, "--", "--lr", "a b", expect=4).text
     done = project.run(*command, "--mount", "big", "--", "--lr", "a b")
     assert done.results["torch2.7.1"]["metrics"] == {"product": 30}
     assert "`max_steps` had no effect" in done.text and not (project.path / "weights.pt").exists()

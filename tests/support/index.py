@@ -3,6 +3,7 @@
 import base64
 import functools
 import http.server
+import importlib.metadata
 import threading
 import zipfile
 from pathlib import Path
@@ -62,6 +63,20 @@ class Index(FileServer):
         with zipfile.ZipFile(wheel, "w") as archive:
             for file, text in files.items():
                 archive.writestr(zipfile.ZipInfo(file), text, zipfile.ZIP_DEFLATED, 1)
+
+    def add_installed(self, *names):
+        """Packs these pure-Python packages of the tests' own environment as wheels again."""
+        for package in map(importlib.metadata.distribution, names):
+            name = package.name.lower()
+            wheel = self.folder / "simple" / name / f"{name}-{package.version}-py3-none-any.whl"
+            wheel.parent.mkdir(parents=True, exist_ok=True)
+            files = [f for f in package.files if f.parts[0] != ".." and f.suffix != ".pyc"]
+            files = [f for f in files if f.name not in ("RECORD", "INSTALLER", "REQUESTED")]
+            record = next(str(file) for file in package.files if file.name == "RECORD")
+            with zipfile.ZipFile(wheel, "w") as archive:
+                for file in files:
+                    archive.writestr(str(file), file.read_binary())
+                archive.writestr(record, "".join(f"{file},,\n" for file in [*files, record]))
 
     def add_torch(self, version, build=None, really=None, requires=(), ballast=0):
         """Without `build`, PyPI's wheel. `really` is the build that it turns out to be."""

@@ -12,7 +12,7 @@ from torchmatrix.analysis.summary import Ratio
 from torchmatrix.basics.model import Model
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.plan.rows import PlannedRow
-from torchmatrix.records.run import RowRecord, Run
+from torchmatrix.records.run import IGNORED, RowRecord, Run
 from torchmatrix.records.series import Series, series_of
 from torchmatrix.records.store import Stored
 
@@ -97,8 +97,10 @@ def run_differences(before: Stored, after: Stored) -> list[str]:
 
 
 def changed_files(before: Run, after: Run) -> list[str]:
-    names = {**before.hashes, **after.hashes}
-    return [name for name in names if before.hashes.get(name) != after.hashes.get(name)]
+    """Ignored files come and go beside a run, so only those that both runs had are compared."""
+    old, new = before.hashes, after.hashes
+    names = [n for n in {**old, **new} if not n.endswith(IGNORED) or (n in old and n in new)]
+    return [name for name in names if old.get(name) != new.get(name)]
 
 
 def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:

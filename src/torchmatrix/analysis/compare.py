@@ -5,10 +5,10 @@ import re
 from statistics import fmean, median
 
 from torchmatrix.analysis import phases, probes, stats
-from torchmatrix.analysis.checks import CHECKS, VERBS, notices, speed
+from torchmatrix.analysis.checks import VERBS, checks_for, is_timed, notices, speed
 from torchmatrix.analysis.insights import operators
 from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
-from torchmatrix.analysis.summary import Computed, Finding, Result, Verdict
+from torchmatrix.analysis.summary import Computed, Finding, Result, Suite, Verdict
 from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.requirements import name_of
@@ -41,6 +41,7 @@ def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> R
         reason=failure and ": ".join(filter(None, [failure.where, failure.message])),
         log=failure and failure.log,
         n=len(samples),
+        timed=is_timed(run, workload),
         mean_s_by_hardware={name: fmean(own) for name, own in by_hardware.items() if mixed},
         mean_s=fmean(times) if times else None,
         median_s=median(times) if times else None,
@@ -70,6 +71,7 @@ def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
             gap.needs_rounds and not (gap.blocks and gate == "fail") for gap in untested
         ),
         computed=next((statement for statement in said if isinstance(statement, Computed)), None),
+        suite=next((statement for statement in said if isinstance(statement, Suite)), None),
     )
 
 
@@ -99,12 +101,12 @@ def compare(pair: Pair) -> Result:
     baseline_works = describe(pair.workload, run.plan.baseline_row, baseline, run).status == "ok"
     said: list[Statement] = [Untested(blocks=True)]
     if series is baseline or not (baseline_works and baseline.pilot):
-        said += [statement for check in CHECKS for statement in check.alone(pair)]
+        said += [statement for check in checks_for(pair) for statement in check.alone(pair)]
     elif lost := _lost_packages(pair, result.reason or ""):
         reason = f"{listed(lost)} could not be installed beside its torch: {result.reason}"
         result = result.but(status="build-failed", reason=reason)
     elif result.status == "ok":
-        said = [statement for check in CHECKS for statement in check.compare(pair)]
+        said = [statement for check in checks_for(pair) for statement in check.compare(pair)]
         explanation = operators.explain(baseline.profile, series.profile)
         result = speed.with_ratios(result, pair).but(explanation=explanation)
     elif series.failure and result.status != "build-failed":

@@ -70,7 +70,8 @@ def of_check(verdict: Verdict, baselines: list[Result], candidates: list[Result]
         return "The check did not run to its end."
     rows, plural = _rows(open_results)
     if any(
-        result.not_tested and not result.rounds_needed and result.n >= 3 for result in open_results
+        result.not_tested and not result.rounds_needed and (result.n >= 3 or not result.timed)
+        for result in open_results
     ):
         return f"Nothing failed, but {rows} {'were' if plural else 'was'} not tested in full."
     remedy = _what_would_settle(open_results)

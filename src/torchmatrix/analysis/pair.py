@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from torchmatrix.analysis.speed import Judge
-from torchmatrix.analysis.summary import Computed, Finding
+from torchmatrix.analysis.summary import Computed, Finding, Suite
 from torchmatrix.config.matrix import Workload
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Run
@@ -50,17 +50,19 @@ class Remark:
 
 @dataclass(frozen=True)
 class Wish:
-    """An uncounted run on the first round's seed, which a check needs before it can judge."""
+    """An uncounted run, which a check needs before it can judge."""
 
     side: Literal["baseline", "candidate"]
     purpose: str
     """Its name among the row's `watches`."""
     instruments: dict[str, Any]
     recording: dict[str, Any] | None = None
-    """The instruments of a run of the baseline before it, whose operator calls it replays."""
+    """The instruments of a run of the baseline before it, whose calls or files it is handed."""
+    round: int = 1
+    """Whose seed it has."""
 
 
-Statement = Finding | Untested | Remark | Computed
+Statement = Finding | Untested | Remark | Computed | Suite
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Check:
     """Modules of bench/instruments that the pilots carry for it."""
     severity: int = 0
     """Reports list the findings of a more severe check first."""
+    judges: tuple[str, ...] = ("programs",)
+    """`programs`, test `suites`, or both."""
     alone: Callable[[Pair], Iterable[Statement]] = lambda pair: ()
     """Called instead for the baseline, and for a row that works when the baseline does not."""
     wishes: Callable[[Pair], list[Wish]] = lambda pair: []

@@ -35,7 +35,7 @@ def _warm_up_s(sample: Sample) -> float:
 def _after_s(sample: Sample) -> float:
     if not (phases := sample.phases):
         return 0
-    counted = phases.first_step_s + phases.warm_up_s + phases.steady_s
+    counted = phases.first_step_s + phases.warm_up_s + phases.steady_s + sample.overhead_s
     return max(0, (sample.clock_s or sample.seconds or 0) - counted)
 
 
@@ -73,6 +73,10 @@ def mean_steps(base: Sample, own: Sample) -> tuple[float, float]:
     return old.steady_s / old.steady_steps, new.steady_s / new.steady_steps
 
 
+def _usual_s(pair: Pair) -> float:
+    return fmean((s.seconds or 0) - s.overhead_s for s in pair.baseline.rounds.values())
+
+
 def step_times(pair: Pair) -> list[tuple[float, float]]:
     """Each round's mean steady step in both rows. Empty unless every round has them."""
     both = [(a.phases, b.phases) for a, b in pair.candidate.paired_with(pair.baseline)]
@@ -82,7 +86,7 @@ def step_times(pair: Pair) -> list[tuple[float, float]]:
     ):
         return []
     first = steady[0][0]
-    is_aside = first.steady_s < LEAST_SHARE_OF_CALLS * fmean(pair.baseline.times)
+    is_aside = first.steady_s < LEAST_SHARE_OF_CALLS * _usual_s(pair)
     if first.kind == "calls" and is_aside and not first.is_cut:
         return []
     if (
@@ -126,7 +130,7 @@ def _stalled_steps(series: Series) -> set[int]:
 
 def statements(pair: Pair, has_steps: bool) -> Iterator[Statement]:
     """All but the verdict on the steady steps, or on the whole of a script without any."""
-    floor_s = max(FLOOR_S, pair.judge.margin * fmean(pair.baseline.times))
+    floor_s = max(FLOOR_S, pair.judge.margin * _usual_s(pair))
     if not has_steps:
         yield from _one_off(pair, "start-up before torch", lambda s: s.before_torch_s, floor_s)
         return

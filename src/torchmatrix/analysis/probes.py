@@ -51,7 +51,8 @@ def _hardware(row: str, probe: Probe, stored: Stored) -> str:
 
 
 def settings_of(row: PlannedRow) -> dict[str, str]:
-    return {name: str(value) for name, value in {**row.env, **row.params}.items()}
+    commit = {"commit": row.commit[:10]} if row.commit else {}
+    return {name: str(value) for name, value in {**commit, **row.env, **row.params}.items()}
 
 
 def moved(before: dict[str, str], after: dict[str, str], joint: str = " ") -> list[str]:
@@ -114,7 +115,11 @@ def summaries(stored: Stored) -> list[EnvironmentSummary]:
         changes = differences(first, probe) + declared if first and probe else []
         ran = f"{_software(probe)} on {_hardware(row.name, probe, stored)}" if probe else ""
         build = _build_differences(first, probe) if first and probe else []
-        found.append(EnvironmentSummary(name=row.name, ran=ran, differences=changes, build=build))
+        found.append(
+            EnvironmentSummary(
+                name=row.name, ran=ran, commit=row.commit, differences=changes, build=build
+            )
+        )
     return found
 
 
@@ -128,7 +133,7 @@ def notes(run: Run) -> list[str]:
         if probe.torch and row.cuda:
             wheels.setdefault(_software(probe), {}).setdefault(row.cuda, row.name)
         if row.keep and (first := probes.get(run.plan.baseline)):
-            kept = [name_of(line) for line in row.keep]
+            kept = [name_of(line) for line in row.keep if not comes_with_torch(line)]
             before, after = (
                 {k: p.packages[k] for k in kept if k in p.packages} for p in (first, probe)
             )

@@ -95,7 +95,7 @@ def _not_tested(stored: Stored, results: list[Result]) -> list[str]:
 
 def _notes(stored: Stored) -> list[str]:
     run = stored.run
-    notes = [*run.plan.notes, *probes.notes(run)]
+    notes = [*run.plan.notes, *probes.notes(run), *run.file_notes]
     reasons: dict[str, list[str]] = {}
     for workload, reason in run.schedules.items():
         reasons.setdefault(reason, []).append(workload)
@@ -172,4 +172,4 @@ def is_settled(summary: Summary, workload: str) -> bool:
     is_open = [
         result.needs_rounds if summary.verdict else result.speed == "unclear" for result in working
     ]
-    return all(result.n >= least for result in working) and not any(is_open)
+    return all(result.n >= least * result.timed for result in working) and not any(is_open)

@@ -38,6 +38,20 @@ class Computed(Model):
     """A step or call, the row's distance there, and what rounding accounts for."""
 
 
+class Suite(Model):
+    """What became of a test suite's tests, by their names."""
+
+    passing: int = 0
+    """In both rows."""
+    newly_failing: list[str] = []
+    already_failing: list[str] = []
+    fixed: list[str] = []
+    vanished: list[str] = []
+    newly_skipped: list[str] = []
+    flaky: list[str] = []
+    slower: list[str] = []
+
+
 class Ratio(Model):
     """A time over the baseline's, with its simultaneous interval."""
 
@@ -100,6 +114,8 @@ class Result(Ratio):
     startup_s: float | None = None
     memory_bytes: float | None = None
     gate: Verdict | None = None
+    timed: bool = True
+    """Whether the check took rounds to judge its speed."""
     needs_rounds: bool = False
     """Whether more rounds may decide what is still open."""
     rounds_needed: int | None = None
@@ -109,6 +125,7 @@ class Result(Ratio):
     timing: Timing | None = None
     parts: dict[str, Ratio] = {}
     computed: Computed | None = None
+    suite: Suite | None = None
     findings: list[Finding] = []
     notes: list[str] = []
     not_tested: list[str] = []
@@ -121,6 +138,8 @@ class EnvironmentSummary(Model):
     name: str
     ran: str
     """What its probe found, in a few words."""
+    commit: str | None = None
+    """If its code is that of a git ref."""
     differences: list[str] = []
     """From the baseline."""
     build: list[str] = []

@@ -1,7 +1,10 @@
 """Where the product's own files are."""
 
+import contextlib
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -32,6 +35,7 @@ CACHE_PARTS = {
     "pythons": "downloaded Pythons",
     "images": "Apptainer images",
     "facts": "locks and probes",
+    "projects": "copies of projects and commits",
     "homes": "workloads' download and compile caches",
     "data": "data sets",
     "scratch": "scratch copies",
@@ -66,3 +70,12 @@ def remove_partial_files(folder: Path) -> None:
     """Deletes what a killed `write_whole` left. Nothing else may be writing in `folder`."""
     for partial in folder.glob(".*.partial"):
         partial.unlink()
+
+
+@contextlib.contextmanager
+def appearing(folder: Path) -> Iterator[Path]:
+    """Yields where to make `folder`. Only a whole one gets the name."""
+    with tempfile.TemporaryDirectory(dir=cache("scratch")) as scratch:
+        yield (new := Path(scratch, "new"))
+        if not folder.exists():
+            new.rename(folder)

@@ -1,15 +1,16 @@
 """The files of a user's project: all but those that git would ignore."""
 
+import contextlib
 import hashlib
 import os
 import shutil
-import subprocess
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from torchmatrix.basics import git
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import decode, size
 
@@ -17,21 +18,14 @@ MOST_FILES = 20_000
 MOST_BYTES = 1e9
 _NEVER = {".git", ".hg", ".nox", ".tox", "__pycache__", "node_modules"}
 _NEVER_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".torchmatrix-run", "tm-scratch")
-# A repository may name any program as its fsmonitor, and a received run may hold a repository.
-_LIST_IGNORED = "git -c core.fsmonitor= ls-files -z -o --ignored --exclude-standard --directory"
+_MARKS_OF_A_ROOT = ("pyproject.toml", "setup.py", "uv.lock", ".git")
 
 
 def _ignore_test(root: Path) -> Callable[[Path], bool]:
     """Asks git what it ignores. pathspec stands in if git cannot tell, or ignores `root` itself."""
-    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}  # hooks
-    try:
-        listing = subprocess.run(
-            _LIST_IGNORED.split(), cwd=root, env=env, capture_output=True, check=True
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return _pathspec_test(root)
-    ignored = {root / os.fsdecode(name) for name in listing.stdout.split(b"\0") if name}
-    return _pathspec_test(root) if root in ignored else ignored.__contains__
+    listing = git.ask(root, "ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory")
+    ignored = {root / name for name in (listing or "").split("\0") if name}
+    return _pathspec_test(root) if listing is None or root in ignored else ignored.__contains__
 
 
 def _pathspec_test(root: Path) -> Callable[[Path], bool]:
@@ -60,22 +54,34 @@ def _pathspec_test(root: Path) -> Callable[[Path], bool]:
     return is_ignored
 
 
-def _walk(folder: Path, is_ignored: Callable[[Path], bool], skip: set[Path]) -> Iterator[Path]:
+def is_a_tools(path: Path) -> bool:
+    """A virtual environment, a cache, an earlier run or the like. No workload reads those."""
+    return path.name in _NEVER or any(os.path.exists(path / name) for name in _NEVER_IF_HOLDING)
+
+
+def _walk(
+    folder: Path, is_ignored: Callable[[Path], bool], skip: set[Path], ignored: list[Path]
+) -> Iterator[Path]:
     for path in sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else []:
-        if path.name in _NEVER or path in skip or is_ignored(path):
+        if path.name in _NEVER or path in skip:
             continue
-        if path.is_symlink() or path.is_file():
+        if is_ignored(path):
+            ignored.append(path)
+        elif path.is_symlink() or path.is_file():
             yield path
-        elif path.is_dir() and not any(os.path.exists(path / name) for name in _NEVER_IF_HOLDING):
+        elif path.is_dir() and not is_a_tools(path):
             is_repository = os.path.exists(path / ".git")
-            yield from _walk(path, _ignore_test(path) if is_repository else is_ignored, skip)
+            yield from _walk(
+                path, _ignore_test(path) if is_repository else is_ignored, skip, ignored
+            )
 
 
-def files(root: Path, mounts: Collection[str] = ()) -> list[Path]:
-    """Lists the files to copy, relative to `root`. A link is listed, and not followed."""
+def survey(root: Path, mounts: Collection[str] = ()) -> tuple[list[Path], list[Path]]:
+    """The files to copy, and the entries that git ignores. A link is listed, and not followed."""
     root = root.resolve()
     found, total = [], 0
-    for path in _walk(root, _ignore_test(root), {root / mount for mount in mounts}):
+    ignored: list[Path] = []
+    for path in _walk(root, _ignore_test(root), {root / mount for mount in mounts}, ignored):
         found.append(path.relative_to(root))
         total += path.lstat().st_size
         if len(found) > MOST_FILES or total > MOST_BYTES:
@@ -84,7 +90,25 @@ def files(root: Path, mounts: Collection[str] = ()) -> list[Path]:
                 f"{size(MOST_BYTES)} at {found[-1]}. Share data through `mounts` (or --mount), "
                 "and list what the workload does not need in .gitignore."
             )
-    return found
+    return found, [path.relative_to(root) for path in ignored]
+
+
+def files(root: Path, mounts: Collection[str] = ()) -> list[Path]:
+    return survey(root, mounts)[0]
+
+
+def can_be_copied(folder: Path) -> bool:
+    with contextlib.suppress(UsageError):
+        return folder not in (Path.home(), folder.parent) and bool(files(folder))
+    return False
+
+
+def root_of(folder: Path) -> Path:
+    """The project that holds `folder`, or else `folder` itself."""
+    places = (folder, *folder.parents)
+    marked = (p for p in places if any(os.path.exists(p / name) for name in _MARKS_OF_A_ROOT))
+    root = next(marked, folder)
+    return root if root == folder or can_be_copied(root) else folder
 
 
 def digest(file: Path) -> str:

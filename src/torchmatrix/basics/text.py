@@ -7,6 +7,10 @@ import re
 from collections.abc import Iterable
 
 SECRET_NAME = re.compile(r"(?i)token(?!iz)|secret|passw|credential|(^|_)(api_?)?key($|_)")
+NAMED_SECRET = re.compile(  # in a configuration
+    r"""(?i)((?:token|secret|password|credentials?|[_ ]key|apikey)['"]? ?[:=] ?['"]?)"""
+    r"(?=[^\s,]*[a-df-z])[\w+/=.-]{8,}"
+)
 HIDDEN = "****"
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)")
 _CONTROLS = re.compile(

@@ -97,7 +97,7 @@ def bisect(
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for the steps' runs.")] = None,
 ) -> None:
-    """Find the first release between --from and --to that shows a finding."""
+    """Find the first release or commit between --from and --to that shows a finding."""
     from torchmatrix.cli import sampling
 
     raise Exit(sampling.bisect(upgrade, overrides, kind, out))

@@ -10,8 +10,8 @@ from torchmatrix.basics import locking, paths, progress
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
 from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.text import size
-from torchmatrix.cli.options import MatrixOptions, Overrides, UpgradeOptions
-from torchmatrix.cli.requests import request_for
+from torchmatrix.cli.arguments import asked
+from torchmatrix.cli.options import MatrixOptions, Overrides
 from torchmatrix.cli.terminal import agrees, show
 from torchmatrix.config.schema import MatrixSpec
 from torchmatrix.records.store import RunFolder
@@ -20,20 +20,21 @@ from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import Item, Paragraph, Table
 from torchmatrix.workflow import doctor
 from torchmatrix.workflow.prepare import prepare_rows
+from torchmatrix.workflow.requests import request_for
 from torchmatrix.workflow.setup import set_up
 
 SCHEMA_FILE = "matrix.schema.json"
 
 
 def plan(matrix: MatrixOptions, overrides: Overrides) -> None:
-    setup = set_up(request_for("run", UpgradeOptions(), matrix, overrides))
+    setup = set_up(request_for(asked("run", overrides, matrix)))
     costs = [f"{c.subject.title()}: {c.text}" for c in doctor.costs(setup, setup.plan.runnable)]
     show(other_blocks.of_plan(setup.plan, setup.engines.host, setup.workloads, costs))
 
 
 def examine(matrix: MatrixOptions, overrides: Overrides) -> Exit:
     failed = False
-    for found in doctor.examine(request_for("run", UpgradeOptions(), matrix, overrides)):
+    for found in doctor.examine(request_for(asked("run", overrides, matrix))):
         failed |= found.outcome == "failed"
         show([Item(found.text, f"{found.outcome:<7}{found.subject}")])
     return Exit.NOT_RUN if failed else Exit.OK
@@ -41,7 +42,7 @@ def examine(matrix: MatrixOptions, overrides: Overrides) -> Exit:
 
 def build(matrix: MatrixOptions, overrides: Overrides) -> Exit:
     matrix.as_declared = True
-    setup = set_up(request_for("run", UpgradeOptions(), matrix, overrides), for_keeps=True)
+    setup = set_up(request_for(asked("run", overrides, matrix)), for_keeps=True)
     # Another host may run them, so a row that this one has no GPU for is built all the same.
     rows = [row for row in setup.plan.rows if not (row.image and setup.plan.engine == "venv")]
     with cache_in_use(), locking.device("CPU", shared=True), contextlib.closing(setup.engines.main):

@@ -82,25 +82,40 @@ class UpgradeOptions:
     """A comparison without a matrix file."""
 
     workload: Annotated[
-        Text, Argument(metavar="[SCRIPT]", help="A Python script, or a built-in's name.")
+        Text,
+        Argument(metavar="[SCRIPT]", help="A Python script, a notebook, or a built-in's name."),
     ] = None
-    args: Annotated[Texts, Argument(metavar="[-- ARGS]", help="The script's arguments.")] = None
+    args: Annotated[
+        Texts,
+        Argument(metavar="[-- ARGS]", help="The script's arguments, or without one a command."),
+    ] = None
     baseline: Annotated[
-        Text, Option("--from", help="A torch version, a Python, or current. [default: current]")
+        Text,
+        Option(
+            "--from",
+            help="The baseline, named as for --to. [default: your environment, or the lock]",
+        ),
     ] = None
     candidates: Annotated[
-        Texts, Option("--to", help="A torch version, nightly, or a Python. May be repeated.")
+        Texts,
+        Option(
+            "--to",
+            help="A torch version, packages such as numpy==2.2.6, a git ref, a project, a lock "
+            "file or a Python. May be repeated.",
+        ),
     ] = None
     packages: Annotated[Texts, Option("--with", help="Another package to install.")] = None
     requirements: Annotated[
         Texts, Option("-r", "--requirements", help="A requirements file to install.")
     ] = None
+    extras: Annotated[Texts, Option("--extra", help="An extra of the project to install.")] = None
+    groups: Annotated[Texts, Option("--group", help="A dependency group to install.")] = None
     index: Annotated[Text, Option(help="The index that has the candidates' torch.")] = None
     python: Annotated[Text, Option(help="The Python version to install for.")] = None
     threads: Annotated[
         Text, Option(help="CPU threads. [default: all cores but one, at most 8]")
     ] = None
-    max_steps: Annotated[Text, Option(help="Stop the script after this many optimizer steps.")] = (
+    max_steps: Annotated[Text, Option(help="Stop the program after this many optimizer steps.")] = (
         None
     )
     mount: Annotated[Texts, Option(help="A data file or folder to share instead of copying.")] = (

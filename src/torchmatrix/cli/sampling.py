@@ -9,18 +9,18 @@ from torchmatrix.analysis.checks import VERBS
 from torchmatrix.basics import progress
 from torchmatrix.basics.errors import Exit, UsageError
 from torchmatrix.basics.text import printable, suggestion
+from torchmatrix.cli.arguments import asked, typed_command
 from torchmatrix.cli.options import MatrixOptions, OutputOptions, Overrides, UpgradeOptions
-from torchmatrix.cli.requests import request_for, typed_command
 from torchmatrix.cli.terminal import agrees, show
 from torchmatrix.records.store import RunFolder
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import render
 from torchmatrix.report.other_blocks import of_changes
-from torchmatrix.workflow import resume
-from torchmatrix.workflow.bisect import Bisection, releases_between
+from torchmatrix.workflow import measuring, resume
+from torchmatrix.workflow.bisect import Bisection
 from torchmatrix.workflow.disclosure import what_will_run
+from torchmatrix.workflow.requests import request_for
 from torchmatrix.workflow.run import Outcome, execute
-from torchmatrix.workflow.setup import set_up
 
 
 def _publish(outcome: Outcome, output: OutputOptions) -> Exit:
@@ -54,18 +54,8 @@ def measure(
     overrides: Overrides,
     output: OutputOptions,
 ) -> Exit:
-    request = request_for(command, upgrade, matrix, overrides)
-    root = Path(request.root)
-    in_results = RunFolder.latest if output.resume else RunFolder.new
-    folder = RunFolder(output.out) if output.out else in_results(root)
-    if not folder:
-        raise UsageError(f"there is no run to resume in {root / 'results'}. Name one with --out.")
-    if output.resume and folder.has_run:
-        named_matrix = bool(matrix.config or upgrade.candidates)
-        setup = resume.resume_setup(folder, folder.load().run, request, named_matrix)
-    else:
-        setup = set_up(request)
-    return _publish(execute(setup, folder, typed_command(), output.resume), output)
+    wanted = asked(command, overrides, upgrade, matrix)
+    return _publish(measuring.measure(wanted, typed_command(), output.out, output.resume), output)
 
 
 def replay(
@@ -77,9 +67,7 @@ def replay(
         )
     source = RunFolder(earlier)
     before = source.load()
-    setup = resume.replay_setup(
-        source, before.run, request_for("run", UpgradeOptions(), matrix, overrides)
-    )
+    setup = resume.replay_setup(source, before.run, request_for(asked("run", overrides, matrix)))
     print(*what_will_run(setup), sep="\n", file=sys.stderr, flush=True)
     if not yes and not agrees("Install and run this?"):
         raise UsageError("nothing was run. If you trust what is listed above, pass --yes.")
@@ -99,17 +87,13 @@ def replay(
 def bisect(
     upgrade: UpgradeOptions, overrides: Overrides, kind: str | None, out: Path | None
 ) -> Exit:
-    if not (upgrade.baseline and upgrade.candidates and len(upgrade.candidates) == 1):
-        raise UsageError("bisect needs two releases, such as --from 2.5.1 --to 2.8.0.")
     if kind and kind not in VERBS:
         raise UsageError(f"--kind {kind} is unknown. {suggestion(kind, VERBS)}")
-    releases = releases_between(upgrade.baseline, upgrade.candidates[0])
-    request = request_for("check", upgrade, MatrixOptions(), overrides)
-    if upgrade.index:
-        request.overrides["defaults"]["index"] = upgrade.index
     folder = out or RunFolder.new(Path()).path
-    progress.say(f"Results: {folder}")
     bisection = Bisection(
-        request, folder, typed_command(), lambda line: print(printable(line), flush=True)
+        asked("check", overrides, upgrade),
+        folder,
+        typed_command(),
+        lambda line: print(printable(line), flush=True),
     )
-    return bisection.run(releases, kind)
+    return bisection.run(kind)

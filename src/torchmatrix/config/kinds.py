@@ -6,11 +6,13 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Kind:
     runner: str | None
-    """Its module in bench/runners. Without one it is a plain process that no instrument enters."""
+    """Its module in bench/runners. Without one it is a command, whose Pythons guest.py enters."""
     is_users: bool = True
     """It runs in a copy of the project, with the network."""
     prints: bool = False
     """It is an unmodified program, so its numbers come from its output."""
+    is_suite: bool = False
+    """It is judged test by test."""
 
     @property
     def is_file(self) -> bool:
@@ -21,5 +23,7 @@ KINDS = {
     "builtin": Kind("builtin", is_users=False),
     "steps": Kind("steps"),
     "script": Kind("script", prints=True),
+    "notebook": Kind("notebook", prints=True),
     "command": Kind(None, prints=True),
+    "tests": Kind(None, is_suite=True),
 }

@@ -26,6 +26,24 @@ class Row(Model):
     constraints: list[str] = []
     keep: list[str] = []
     """`name==version` of packages to install, at that version where possible."""
+    project: str | None = None
+    ref: str | None = None
+    like: str | None = None
+    upgrade: list[str] = []
+    extras: list[str] = []
+    groups: list[str] = []
+    commit: str | None = None
+    """That `ref` stood for. It and the next five fields are filled in by workflow/sides.py."""
+    locked: list[str] = []
+    """`name==version` of packages to install at just that version."""
+    own: list[str] = []
+    """The project's own packages. They are installed without a look at what they require."""
+    sources: list[str] = []
+    """The project's folders that those are imported from."""
+    companions: list[str] | None = None
+    """Which of torchvision, NumPy and setuptools come with its `torch`. None is all three."""
+    usual_build: str | None = None
+    """That of the torch which its own takes the place of. "" is the default index's."""
     index: str | None = None
     env: dict[str, str | None] = {}
     device: str = "auto"
@@ -44,6 +62,8 @@ class Workload(Model):
     target: str
     """A built-in's name, or a path within `project`."""
     project: str = "."
+    cwd: str = "."
+    """Within `project`."""
     args: list[str] = []
     params: dict[str, Any] = {}
     metrics: dict[str, str] = {}

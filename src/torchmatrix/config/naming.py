@@ -30,6 +30,18 @@ def _versions(row: Row) -> list[str]:
     ]
 
 
+def _sides(row: Row) -> list[str]:
+    """A project's own lock is not named beside what overrides it."""
+    is_named = row.project and not (row.ref or row.torch or row.upgrade)
+    source = PurePath(row.project or "").name or "project" if is_named else row.ref
+    return [slug(source) if source else "", *_versions(row), *map(_package_label, row.upgrade)]
+
+
+def _folders(row: Row) -> list[str]:
+    parts = PurePath(row.interpreter or row.project or "").parts
+    return [slug(part) for part in parts[::-1] if not re.fullmatch(r"\W+|bin|python[\d.]*", part)]
+
+
 def _fallback(row: Row) -> str:
     if row.image:
         return slug(row.image.rpartition("/")[2])
@@ -49,12 +61,13 @@ _TRAITS: list[Callable[[Row], list[str]]] = [
     lambda row: [_package_label(package) for package in row.packages if package[:1] != "-"],
     lambda row: params_label({k: v for k, v in row.env.items() if not SECRET_NAME.search(k)}),
     lambda row: [slug(row.base.rpartition("/")[2])] if row.base else [],
+    _folders,
 ]
 
 
 def named(rows: list[Row]) -> list[Row]:
     """Rows that would share a name get what they differ in added to it, or else a number."""
-    names = [r.given_name or "-".join(filter(None, _versions(r))) or _fallback(r) for r in rows]
+    names = [r.given_name or "-".join(filter(None, _sides(r))) or _fallback(r) for r in rows]
     for trait in _TRAITS:
         namesakes: dict[str, list[int]] = {}
         for index, name in enumerate(names):

@@ -21,7 +21,10 @@ from torchmatrix.facts import catalog
 MOST_ROWS = 256
 AXES = ("torch", "cuda", "wheel", "python", "device", "threads")
 _READY_KEYS = ("interpreter", "image")
-_INSTALL_KEYS = ("base", "packages", "requirements", "index")
+_INSTALL_KEYS = (
+    *("base", "packages", "requirements", "index"),
+    *("project", "ref", "like", "extras", "groups", "upgrade"),
+)
 
 
 def product(axes: dict[str, Any], where: str) -> Iterator[dict[str, Any]]:
@@ -142,14 +145,20 @@ def _never_published(row: Row) -> str | None:
     return None
 
 
-def _without_torch_pins(row: Row, notes: list[str]) -> Row:
-    if not row.torch:
-        return row
-    pins = [line for line in row.packages + row.constraints if requirements.comes_with_torch(line)]
+def is_overridden(row: Row, line: str) -> bool:
+    """Whether the row's `torch` or `upgrade` decides the version of the package in `line`."""
+    is_under_test = requirements.name_of(line) in map(requirements.name_of, row.upgrade)
+    return is_under_test or bool(row.torch and requirements.comes_with_torch(line))
+
+
+def _without_overridden_pins(row: Row, notes: list[str]) -> Row:
+    pins = [line for line in row.packages + row.constraints if is_overridden(row, line)]
     pins = [line for line in pins if line != requirements.name_of(line)]
     if pins:
         overridden = listed([pin.split(" --")[0] for pin in pins], 4)
-        notes.append(f"{row.origin}: `torch` overrides {overridden}.")
+        notes.append(
+            f"{row.origin}: `{'torch' if row.torch else 'upgrade'}` overrides {overridden}."
+        )
     unpinned = [name for name in map(requirements.name_of, pins) if name == "torchaudio"]
     return row.but(
         packages=[line for line in row.packages if line not in pins] + unpinned[:1],
@@ -190,7 +199,7 @@ def rows_of(
             raise UsageError(f"{where}: {problems[0]}.")
         notes += [f"Left out: {problem}." for problem in problems if problem]
         real = [row for row, problem in zip(wanted, problems, strict=True) if not problem]
-        rows += [_without_torch_pins(row, notes) for row in real]
+        rows += [_without_overridden_pins(row, notes) for row in real]
         if len(rows) > MOST_ROWS:
             raise UsageError(f"{where}: the limit is {MOST_ROWS} rows. Split the file.")
     if not rows:

@@ -26,6 +26,17 @@ class RowSpec(Section):
     """A ready-made image, used as it is."""
     interpreter: v.Text | None = None
     """An existing Python, used as it is. `current` is the active environment's."""
+    project: v.Text | None = None
+    """A project's folder, for its code and its packages. A lock or like file gives only those."""
+    ref: v.Text | None = None
+    """A git branch, tag or commit, for its code and its packages."""
+    like: v.Text | None = None
+    """An existing Python whose packages it takes over."""
+    extras: v.Many[v.Text] | None = None
+    groups: v.Many[v.Text] | None = None
+    """Dependency groups of the project, beside its default ones."""
+    upgrade: v.Many[v.Package] | None = None
+    """Packages under test. They override what the project pins."""
     packages: v.Many[v.Package] | None = None
     requirements: v.Many[v.Text] | None = None
     index: v.Text | None = None
@@ -43,7 +54,12 @@ class WorkloadSpec(Section):
     steps: v.Text | None = None
     """A Python file with a generator `steps(params, device)`."""
     script: v.Text | None = None
+    notebook: v.Text | None = None
     command: v.Words | None = None
+    tests: v.Words | None = None
+    """A command that runs pytest. It is judged test by test."""
+    cwd: v.Text = "."
+    """The folder of the project to run it in."""
     name: v.Text | None = None
     args: v.Words = []
     params: v.Params = {}
@@ -59,7 +75,7 @@ class WorkloadSpec(Section):
 def _named_workload(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return {"script" if value.endswith(".py") else "builtin": value}
+    return {"script" if value.endswith((".py", ".ipynb")) else "builtin": value}
 
 
 class GateSpec(Section):

@@ -1,5 +1,6 @@
 """`workloads` to one workload for each combination of parameters."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,20 @@ def _existing(name: str, root: Path, where: str) -> str:
     return path
 
 
+def _require_python_notebook(path: str) -> None:
+    try:
+        notebook = json.loads(Path(path).read_bytes())
+        has_code = any(cell["cell_type"] == "code" and cell["source"] for cell in notebook["cells"])
+        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
+    except json.JSONDecodeError as error:
+        cause = f"this is not a notebook ({error.msg})"
+        raise UsageError(f"{path}:{error.lineno}: {cause}. Save it again in Jupyter.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UsageError(f"{path}: not a notebook of format 4. Save it again in Jupyter.") from None
+    if not (has_code and str(language).lower().startswith("python")):
+        raise UsageError(f"{path}: this notebook has no Python to run. Name another.")
+
+
 def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
     """What to run, and the folder that is copied for it."""
     kinds = [kind for kind in KINDS if getattr(spec, kind)]
@@ -39,16 +54,22 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
             hint = suggestion(spec.builtin, BUILTINS)
             raise UsageError(f"{where}: there is no built-in workload `{spec.builtin}`. {hint}")
         name = target = spec.builtin
-    elif spec.command:
-        if spec.max_steps:
-            raise UsageError(f"{where}: `max_steps` cannot reach into a command. Use `script`.")
-        name, target, args = slug(Path(spec.command[0]).name), "", spec.command + args
+    elif command := spec.command or spec.tests:
+        if spec.tests and spec.max_steps:
+            raise UsageError(f"{where}: `max_steps` cannot cut a test suite. Name fewer tests.")
+        name, target, args = slug(Path(command[0]).name), "", command + args
     else:
         path = _existing(getattr(spec, kinds[0]), root, where)
         if not os.path.isfile(path):
             raise UsageError(f"{where}: {path} is not a file. Name the Python file to run.")
         project = root if _within(path, root) else Path(path).parent
         name, target = Path(path).stem, os.path.relpath(path, project)
+        if kinds == ["notebook"] or path.endswith(".ipynb"):
+            kinds = ["notebook"]
+            _require_python_notebook(path)
+    cwd = _within(_existing(spec.cwd, project, where), project)
+    if cwd is None or not (project / cwd).is_dir():
+        raise UsageError(f"{where}: `cwd` must be a folder inside {project}.")
     mounts = [_within(_existing(mount, root, where), project) for mount in spec.mounts]
     if None in mounts or "." in mounts:
         raise UsageError(f"{where}: `mounts` must lie inside {project}. Put a link there.")
@@ -57,6 +78,7 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
         "kind": kinds[0],
         "target": target,
         "project": os.path.relpath(project, root),
+        "cwd": cwd,
         "args": args,
         "mounts": mounts,
         "gpu_only": spec.gpu_only,

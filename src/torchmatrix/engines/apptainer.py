@@ -27,6 +27,8 @@ def _mount(source: Path, target: str, *options: str) -> str:
 
 
 def exec_options(launch: Launch, mounts: dict[str, Path], home: Path, tmp: Path) -> list[str]:
+    models, of_hubs = containers.model_caches(launch)
+    variables = {**containers.user_variables(), **of_hubs}
     return [
         "--containall",  # none of the host's variables, folders or processes
         "--no-eval",
@@ -35,8 +37,9 @@ def exec_options(launch: Launch, mounts: dict[str, Path], home: Path, tmp: Path)
         *(["--no-privs"] if os.getuid() == 0 else []),
         *(["--nv"] if launch.gpu else []),
         f"--home={home}:{containers.HOME}",
-        *(f"--env={k}={v}" for k, v in containers.user_variables().items() if k != "HOME"),
+        *(f"--env={k}={v}" for k, v in variables.items() if k != "HOME"),
         _mount(tmp, "/tmp"),
+        *(_mount(source, target) for target, source in models.items()),
         *(_mount(source, target, "ro") for target, source in mounts.items()),
     ]
 

@@ -204,6 +204,8 @@ class DockerEngine:
         }
         if not request:
             variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+        models, of_hubs = ({}, {}) if self.daemon.remote else containers.model_caches(launch)
+        mounts = mounts + [Mount(place, str(own), type="bind") for place, own in models.items()]
         # Podman splits a mount at the commas in its path. It splits a bind at colons instead.
         binds = [mount for mount in mounts if self.daemon.podman and "," in mount["Source"]]
         limits = self.api.create_host_config(
@@ -216,7 +218,7 @@ class DockerEngine:
             device_requests=[request] if request else None,
             group_add=docker_gpu.groups() if request and self.daemon.shares_ids else None,
             log_config=LogConfig(type="none"),
-            binds=[f"{mount['Source']}:{mount['Target']}:ro" for mount in binds],
+            binds=[f"{m['Source']}:{m['Target']}:{'ro' if m['ReadOnly'] else 'rw'}" for m in binds],
             mounts=[mount for mount in mounts if mount not in binds],
             network_mode=None if launch.network else "none",
             shm_size=self.daemon.info["MemTotal"] // 2,
@@ -230,7 +232,7 @@ class DockerEngine:
             detach=False,
             # Where the engine is rootless, its root is the caller.
             user="0:0" if self.daemon.has("rootless") else f"{os.getuid()}:{os.getgid()}",
-            environment={**containers.user_variables(), **variables},
+            environment={**containers.user_variables(), **of_hubs, **variables},
             working_dir="/",
             healthcheck={"test": ["NONE"]},
             labels={LABEL: "sample", OWNER_LABEL: self.owner},

@@ -89,8 +89,12 @@ ADVICE: list[tuple[tuple[str, ...], str]] = [
     (("No space left on device",), "Free some disk; `torchmatrix clean` shows what it can free."),
     (
         ("FileNotFoundError: [Errno 2]",),
-        "A sample works in a copy of the project without its ignored files. Share data through "
-        "`mounts` or --mount.",
+        "A sample works in a copy of the project. If the notes say that this file was left out, "
+        "share it through `mounts` or --mount.",
+    ),
+    (
+        ("Read-only file system",),
+        "Mounts, and ignored data past 1 GB, cannot be written. Have the program write elsewhere.",
     ),
     (
         ("failed to open /dev/fuse",),

@@ -1,18 +1,13 @@
 """What has been published: torch releases, CUDA images, drivers and GPU architectures."""
 
 import re
-import sys
 from functools import cache
 from pathlib import Path
 
 from packaging.version import Version
 
+from torchmatrix.basics import toml
 from torchmatrix.basics.model import Model
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 
 class Release(Model):
@@ -76,7 +71,7 @@ class Catalog(Model):
 
 @cache
 def load() -> Catalog:
-    return Catalog.model_validate(tomllib.loads(Path(__file__).with_suffix(".toml").read_text()))
+    return Catalog.model_validate(toml.read(Path(__file__).with_suffix(".toml")))
 
 
 def minor(version: str) -> str:

@@ -1,7 +1,8 @@
 """Locks, installed in the cache. Every engine runs, mounts or copies these same folders.
 
-torch and its CUDA libraries are installed on their own, as the core. An environment is a
-hard-linked copy of its core with the other packages added, so they can change at little cost.
+An environment has layers, each a hard-linked copy of the last with more packages: torch and its
+CUDA libraries as the core, the other downloads, and what is built from this disk. So the later
+ones can change at little cost.
 """
 
 import contextlib
@@ -52,9 +53,8 @@ def _making(folder: Path) -> Iterator[Path | None]:
         if folder.exists():
             yield None
             return
-        with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as scratch:
-            yield Path(scratch, "env")
-            Path(scratch, "env").rename(folder)
+        with paths.appearing(folder) as new:
+            yield new
 
 
 @contextlib.contextmanager
@@ -109,18 +109,27 @@ class Installer:
         lines = locks.entries(indexes.expanded(self.lock))
         core_lines = [line for line in lines if comes_with_torch(line)]
         core = self._folder("core", core_lines) if core_lines else None
+        layers = [(core, core_lines)] if core else []
+        if (fetched := [line for line in lines if "file://" not in line]) not in (
+            lines,
+            core_lines,
+        ):
+            layers.append((self._folder("env", fetched, None, {}), fetched))
         folder = self._folder("env", lines, container_python, locks.local_sources(lines))
-        with _making(folder) as new:
-            if new and core:
-                with _making(core) as new_core:
-                    if new_core:
-                        self._fill(new_core, core_lines, core_lines)
-                shutil.copytree(core, new, symlinks=True, copy_function=_link_or_copy)
-            if new:
-                self._fill(new, lines, [line for line in lines if line not in core_lines])
-            if new and container_python:
-                _point_at(new, container_python)
+        self._make([*layers, (folder, lines)], container_python)
         return Installed(self.lock, folder, core)
+
+    def _make(self, layers: list[tuple[Path, list[str]]], python: str | None = None) -> None:
+        *below, (folder, lines) = layers
+        with _making(folder) as new:
+            if new and below:
+                self._make(below)
+                shutil.copytree(below[-1][0], new, symlinks=True, copy_function=_link_or_copy)
+            if new:
+                there = below[-1][1] if below else []
+                self._fill(new, lines, [line for line in lines if line not in there])
+            if new and python:
+                _point_at(new, python)
 
     def _folder(self, kind: str, *content: object) -> Path:
         return paths.cache("environments") / f"{kind}-{content_key(self.target.options, content)}"

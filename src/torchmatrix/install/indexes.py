@@ -11,16 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from packaging.version import InvalidVersion, Version
+
+from torchmatrix.basics import toml
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import HIDDEN
 from torchmatrix.config.matrix import Row
 
 if TYPE_CHECKING:
     import requests
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -53,8 +52,8 @@ def _uv_default_indexes() -> Iterator[str]:
     yield from filter(None, map(os.environ.get, ("UV_DEFAULT_INDEX", "UV_INDEX_URL")))
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in _config_folders())]
     for file in [Path(os.environ.get("UV_CONFIG_FILE", "")), *reversed(files)]:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            settings = tomllib.loads(file.read_text())
+        with contextlib.suppress(OSError, UsageError, KeyError):
+            settings = toml.read(file)
             yield from (index["url"] for index in settings.get("index", []) if index.get("default"))
             yield settings.get("index-url") or settings["pip"]["index-url"]
 
@@ -68,6 +67,12 @@ def public_index() -> str:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     return PYPI_SIMPLE_ENDPOINT
+
+
+def is_the_projects(option: str) -> bool:
+    """Whether an option such as `--index-url URL` says more than this machine's settings do."""
+    usual = {public_index(), default_index() or "", *" ".join(_pip_settings().values()).split()}
+    return option.partition(" ")[2].rstrip("/") not in {url.rstrip("/") for url in usual}
 
 
 def _exists(location: str) -> bool:
@@ -147,3 +152,20 @@ def reachable(url: str) -> bool:
     with http_session() as session, contextlib.suppress(OSError):
         return session.head(f"{url.rstrip('/')}/torch/", timeout=10).status_code not in (403, 404)
     return False
+
+
+def releases_of(package: str) -> list[Version]:
+    """Those on the default index that are neither early nor withdrawn, the oldest first."""
+    from pypi_simple import NoSuchProjectError, PyPISimple
+
+    url = expanded(default_index() or public_index())
+    try:
+        with PyPISimple(url, session=http_session()) as index:
+            files = index.get_project_page(package, timeout=30).packages
+    except (OSError, NoSuchProjectError) as error:
+        raise UsageError(f"the releases of {package} cannot be listed: {error}") from None
+    found = set()
+    for file in (file for file in files if not file.is_yanked):
+        with contextlib.suppress(InvalidVersion):
+            found.add(Version(file.version or ""))
+    return sorted(version for version in found if not version.is_prerelease)

@@ -57,6 +57,8 @@ def local_sources(lines: list[str]) -> dict[str, str]:
     for line in lines:
         if (match := re.search(r"file://([^\s\[#]+)", line)) and not line.startswith("-"):
             path = Path(unquote(match[1]))
+            if path.is_relative_to(paths.cache("projects")):  # its name follows its code
+                continue
             files = [path / file for file in project.files(path)] if path.is_dir() else [path]
             code = [
                 file
@@ -79,7 +81,13 @@ def torch_pins(row: PlannedRow, build: str) -> list[list[str]]:
     # torch.compile needs setuptools, and up to 2.6 does not say so.
     others = [release.numpy if release else "numpy", "setuptools"]
     vision = f"torchvision{exact}{release.torchvision}{local}" if release else "torchvision>=0.15"
-    return [[torch, vision, *others]] + ([[torch, *others]] if row.index or not release else [])
+
+    def wanted(*lines: str) -> list[str]:
+        names = map(name_of, lines) if row.companions is None else row.companions
+        usual = set(names) - set(map(name_of, row.upgrade))
+        return [torch, *(line for line in lines if name_of(line) in usual)]
+
+    return [wanted(vision, *others)] + ([wanted(*others)] if row.index or not release else [])
 
 
 def _absolute(line: str, root: Path) -> str:
@@ -107,6 +115,8 @@ def _compile(row: PlannedRow, root: Path, target: Target, lines: list[str], keep
         # uv holds on to the versions that it finds in its output file, where it can.
         lock.write_text("\n".join(line for line in keep if "==" in line))
         options += _prerelease_options(row) + (["--refresh"] if target.refresh else [])
+        # A project's lock is whole, and may override what its packages require.
+        options += ["--no-deps"] if lines == row.locked and not keep else []
         options += ["--generate-hashes", "--no-header", "--no-annotate", "--quiet", *target.options]
         uv("pip", "compile", wanted, "-c", limits, "-o", lock, *options, variables=variables)
         return lock.read_text()
@@ -164,7 +174,7 @@ def _resolve(row: PlannedRow, root: Path, target: Target, lines: list[str]) -> s
 
 def lock_for(row: PlannedRow, root: Path, target: Target) -> str:
     own = [line for line in row.packages if not line.startswith((*INDEX_OPTIONS, "--pre"))]
-    lines = [_absolute(line, root) for line in own]
+    lines = [_absolute(line, root) for line in [*row.locked, *own, *row.upgrade]]
     variables = indexes.uv_variables(row, root, indexes.torch_index(row, ""))
     sources = {k: redact_urls(v) for k, v in variables.items() if re.search("INDEX|LINKS", k)}
     key = content_key(
@@ -179,4 +189,4 @@ def lock_for(row: PlannedRow, root: Path, target: Target) -> str:
     file = paths.cache("facts") / f"{key}.lock"
     if target.refresh or not file.exists():
         paths.write_whole(file, _resolve(row, root, target, lines))
-    return file.read_text()
+    return file.read_text() + "".join(f"{line}\n" for line in row.own)

@@ -5,7 +5,7 @@ import signal
 from typing import Any
 
 from torchmatrix.analysis.results import lines
-from torchmatrix.basics.text import HIDDEN, duration, printable, redact
+from torchmatrix.basics.text import HIDDEN, NAMED_SECRET, duration, printable, redact
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.advice import with_advice
 from torchmatrix.measure import output
@@ -13,10 +13,6 @@ from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.sampler import Entry
 from torchmatrix.records.samples import Failure, Notice, Sample
 
-_NAMED_SECRET = re.compile(  # in a configuration that the workload prints or saves
-    r"""(?i)((?:token|secret|password|credentials?|[_ ]key|apikey)['"]? ?[:=] ?['"]?)"""
-    r"(?=[^\s,]*[a-df-z])[\w+/=.-]{8,}"
-)
 _NO_COMPILER = re.compile(
     r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file"
 )
@@ -37,6 +33,22 @@ def log_of(entry: Entry) -> str:
     )
 
 
+def _unfinished_tests(entry: Entry) -> list[str]:
+    tests = entry.answer.record.get("tests", {})
+    return [name for name, test in tests.items() if test["outcome"] == "crashed"]
+
+
+def _of_another_python(entry: Entry) -> Failure | None:
+    """Both sides would run the same code, and pass."""
+    if not (prefix := entry.answer.record.get("other_python")):
+        return None
+    message = (
+        f"the command did its work with the Python of {prefix}, and not with this row's. Start it "
+        "as `python`, or by a script's bare name, and have it activate no environment."
+    )
+    return Failure(status="build-failed", message=message)
+
+
 def failure_of(entry: Entry) -> Failure | None:
     answer = entry.answer
     cause, where = output.error(_as_logged(answer.stderr, entry))
@@ -46,11 +58,14 @@ def failure_of(entry: Entry) -> Failure | None:
         cause = f"{answer.lost}: {cause}" if cause else answer.lost
     elif answer.timed_out:
         limit = duration(entry.job.timeout)
-        message = f"still running after {limit}. If it needs longer, raise `timeout`."
+        within = "".join(f", in {name}" for name in _unfinished_tests(entry)[:1])
+        message = f"still running after {limit}{within}. If it needs longer, raise `timeout`."
         return Failure(status="timeout", message=message)
     elif answer.oom:
         message = "killed for lack of memory. Use a smaller batch or model, or free some memory."
         return Failure(status="oom", message=message)
+    elif answer.record.get("tests"):  # each test has its own outcome
+        return None
     elif answer.exit < 0:
         cause = f"killed by signal {-answer.exit} ({signal.strsignal(-answer.exit)})"
     elif answer.exit:
@@ -78,7 +93,7 @@ def _without_secrets(value: Any, entry: Entry) -> Any:
     if not isinstance(value, str):
         return value
     text = redact(value.encode(errors="replace").decode(), entry.contender.variables)
-    return _NAMED_SECRET.sub(rf"\1{HIDDEN}", text)
+    return NAMED_SECRET.sub(rf"\1{HIDDEN}", text)
 
 
 def _as_compared(entry: Entry, workload: Workload, fields: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +115,8 @@ def _as_compared(entry: Entry, workload: Workload, fields: dict[str, Any]) -> di
 
 
 def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
-    answer, failure = entry.answer, failure_of(entry)
+    answer = entry.answer
+    failure = failure_of(entry) or (_of_another_python(entry) if is_gated else None)
     stdout, stderr = (_as_logged(text, entry) for text in (answer.stdout, answer.stderr))
     fields: dict[str, Any] = {k: v for k, v in answer.record.items() if k != "attachment"}
     if workload.metrics or workload.traits.prints:
@@ -114,9 +130,11 @@ def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
     if workload.traits.prints and not failure:
         curves = (printed_curve(text, workload.metrics) for text in (stdout, stderr))
         fields["curve"] = max(curves, key=len)
-    if is_gated and not failure:
+    if workload.traits.is_suite:
+        fields["tests"] = _without_secrets(fields.get("tests", {}), entry)
+    elif is_gated and not failure:
         fields.update(_as_compared(entry, workload, fields))
-    if "notices" in entry.job.instruments:
+    if entry.job.instruments.keys() & {"notices", "tests"}:
         notices = [Notice(**notice) for notice in fields.get("warnings", [])]
         fields["warnings"] = [n.but(message=_as_logged(n.message, entry)) for n in notices]
         fields["warnings"] += output.warnings(stderr)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from torchmatrix.analysis.checks import CHECKS
+from torchmatrix.analysis.checks import checks_for, is_timed
 from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.stats import MOST_ROUNDS
 from torchmatrix.analysis.summarise import pairs_of, summarise
@@ -89,7 +89,7 @@ class Campaign:
         """With `repeats: auto`, the most that may still be needed."""
         settings, spent = self.passes.settings, self.spent()
         total = settings.repeats
-        if not isinstance(total, int):
+        if not (isinstance(total, int) and is_timed(self.ledger.run, self.passes.workload)):
             pace = sum(spent.values()) / len(spent) if spent else 0
             total = min(MOST_ROUNDS, int(settings.max_time / pace)) if pace else 1
             if settled(summarise(self.ledger.results), self.passes.workload.name):
@@ -140,7 +140,7 @@ class Campaign:
         Watches(self.passes, self.ledger, rows, at_once).take_all(self._pairs)
 
     def take_rounds(self, settled: Settled) -> None:
-        if not self.working():
+        if not self.missing_rounds(settled):
             return
         with progress.task(f"{self.passes.workload.name}: rounds") as update:
             while missing := self.missing_rounds(settled):
@@ -156,7 +156,9 @@ class Campaign:
         schedule = self._schedule(pilots)
         series = series_of(results)
         earlier = {c.row.name: series[name, c.row.name].times for c in working}
-        wanted = [check.in_rounds(pair, number) for pair in self._pairs() for check in CHECKS]
+        wanted = [
+            check.in_rounds(pair, number) for pair in self._pairs() for check in checks_for(pair)
+        ]
         carried = dict(sorted((item for one in wanted for item in one.items()), key=str))
         take = functools.partial(self.passes.round, number, working)
         samples: Iterable[Taken] = take(schedule, pilots, earlier, carried)

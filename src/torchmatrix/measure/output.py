@@ -31,7 +31,13 @@ _BARE_NAN = re.compile(r"(?i)\b(\w*loss) (nan|inf)\b")
 _LOGGED = re.compile(r"(?m)^(\[rank\d+\]:)?\[?[WIEF]\d*[ \]].*|^.*%\|.*")
 _WARNING = re.compile(r"(?m)^(?:(\S.*?):(\d+): |\[W[^\]\n]*\] )(\w*Warning): (.+)")
 _FRAME = re.compile(r'(?m)^[ |]+File "([^"/<][^"]*)", line (\d+)')
-_TRACEBACK = re.compile(r"(?m)^(?:\[rank\d+\]: )?Traceback \(most recent call last\):\n")
+_TRACEBACK = re.compile(r"(?m)^Traceback \(most recent call last\):\n")
+_RANK = re.compile(r"(?m)^--- (rank \d+) ---\n")
+# What a launcher or another rank says when a process that it waited for has died.
+_SECOND_HAND = re.compile(
+    r"ChildFailedError|CalledProcessError|SignalException|ProcessExitedException|DistNetworkError"
+    r"|DistStoreError|Connection (closed|reset) by peer|Broken pipe|Read error \["
+)
 
 
 def _is_measurement(name: str, unit: str) -> bool:
@@ -121,6 +127,20 @@ def error(stderr: str) -> tuple[str, str | None]:
 
     Paths within the project are relative by now, and all others are absolute.
     """
+    launcher, *ranks = _RANK.split(re.sub(r"(?m)^\[rank\d+\]: ?", "", stderr))
+    for name, text in zip(ranks[::2], ranks[1::2], strict=True):
+        cause, where = _last_error(text)
+        has_died = where or _TRACEBACK.search(text) or "Fatal Python error" in text
+        if has_died and not _SECOND_HAND.search(cause):
+            return f"{cause} (in {name})", where
+    last = _last_error(launcher)
+    ends = [match.start() for match in _TRACEBACK.finditer(launcher)][:0:-1]
+    earlier = (_last_error(launcher[:end]) for end in ends)
+    first_hand = (found for found in earlier if not _SECOND_HAND.search(found[0]))
+    return next(first_hand, last) if _SECOND_HAND.search(last[0]) else last
+
+
+def _last_error(stderr: str) -> tuple[str, str | None]:
     if (fatal := stderr.rfind("Fatal Python error: ")) >= 0:
         frame = _FRAME.search(stderr, fatal)  # the deepest call comes first here
         return one_line(stderr[fatal:].partition("\n")[0]), frame and f"{frame[1]}:{frame[2]}"
@@ -134,14 +154,17 @@ def error(stderr: str) -> tuple[str, str | None]:
     ]
     if not starts:
         syntax = list(_FRAME.finditer(stderr))[-1:] if "SyntaxError" in stderr else []
+        syntax += list(re.finditer(r"(?m)^(\w\S*\.py):(\d+): in ", stderr))[-1:]  # as pytest has it
         lines = without_warnings(stderr).strip().splitlines() or [""]
-        return one_line(lines[-1]), next((f"{f[1]}:{f[2]}" for f in syntax), None)
+        return one_line(lines[-1].removeprefix("E  ")), next(
+            (f"{f[1]}:{f[2]}" for f in syntax), None
+        )
     rest = stderr[starts[-1] :]
     message = re.search(r"(?ms)^\S.*?(?=^Exception ignored|\Z)", rest)
     text = message[0] if message else ""
     if "Original Traceback (most recent call last):\n" in text:  # from a DataLoader's worker
         first, inner = text.split("\n", 1)[0], text.rpartition("Original ")[2]
-        cause, where = error(inner)
+        cause, where = _last_error(inner)
         outer = _FRAME.findall(rest)[-1:]
         worker = first.partition(" in ")[2].rstrip(".")
         return f"{cause} (in {worker})", where or next((":".join(f) for f in outer), None)

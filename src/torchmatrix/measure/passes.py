@@ -57,13 +57,14 @@ class Passes:
         if taken.sample.status == "crashed" and entry.job.runner and is_suspect:
             others = {k: v for k, v in entry.job.instruments.items() if k != "breakdown"}
             taken = self._watched(Entry(contender, replace(entry.job, instruments=others)))
-        if self.workload.traits.prints and taken.sample.imported_torch is False:
+        is_script = self.workload.traits.prints and entry.job.runner
+        if is_script and taken.sample.imported_torch is False:
             return self._watched(Entry(contender, replace(entry.job, wait_for_torch=False)))
         return taken
 
-    def watch(self, runs: list[tuple[Contender, dict[str, Any]]]) -> list[Taken]:
-        """Runs these rows with these instruments at the same time, uncounted."""
-        entries = [self._watching(contender, instruments) for contender, instruments in runs]
+    def watch(self, runs: list[tuple[Contender, dict[str, Any], int]]) -> list[Taken]:
+        """Runs these rows at the same time, uncounted, with these instruments and rounds' seeds."""
+        entries = [self._watching(*run) for run in runs]
         run_together(entries, self.inputs, at_once="always")
         taken = [self._taken("watches", entry) for entry in entries]
         if len(runs) == 1:
@@ -75,7 +76,7 @@ class Passes:
         ]
 
     def replay(self, contender: Contender, recorded: Taken, instruments: dict[str, Any]) -> Taken:
-        """Replays the recorded calls: within the program if it has instruments, else without it."""
+        """Hands over what was recorded: to the program if it has instruments, else to a replay."""
         entry = self._watching(contender, instruments)
         if not instruments:
             entry.job = replace(entry.job, runner="replay", reads_files=False)
@@ -85,15 +86,17 @@ class Passes:
                 sample=recorded.sample.but(environment=contender.row.name, computation=None),
             )
         with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as folder:
-            (calls := Path(folder, "calls.pt")).write_bytes(recorded.attachment)
-            run_together([entry], self.inputs.but(calls=calls))
+            (file := Path(folder, "recorded")).write_bytes(recorded.attachment)
+            run_together([entry], self.inputs.but(handed_over=file))
         taken = self._taken("watches", entry)
         left_out = recorded.sample.calls_left_out
         return replace(taken, sample=taken.sample.but(calls_left_out=left_out, computation=None))
 
-    def _watching(self, contender: Contender, instruments: dict[str, Any]) -> Entry:
-        job = self._entry("watches", contender, 1).job
-        reads_files = "calls" not in instruments
+    def _watching(
+        self, contender: Contender, instruments: dict[str, Any], number: int = 1
+    ) -> Entry:
+        job = self._entry("watches", contender, number).job
+        reads_files = job.reads_files and "calls" not in instruments
         job = replace(job, instruments=instruments, wait_for_torch=False, reads_files=reads_files)
         return Entry(contender, job)
 
@@ -140,8 +143,8 @@ class Passes:
             job = replace(job, max_calls=self.cut.count)
         instruments: dict[str, Any] = dict.fromkeys(INSTRUMENTS[name])
         reads_files = self.is_gated and name in ("pilots", "watches")
-        if "notices" in instruments and not job.runner:
-            job.env["PYTHONWARNINGS"] = "default::DeprecationWarning"
+        if self.workload.traits.is_suite:  # a test may look at anything that an instrument changes
+            instruments, reads_files = {"tests": None}, False
         return Entry(
             contender,
             replace(

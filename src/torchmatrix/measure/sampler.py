@@ -26,8 +26,12 @@ class Inputs(Model):
 
     bench: Path
     project: Path | None = None
+    projects: dict[str, Path] = {}
+    """In its place, for the rows that have code of their own."""
+    ignored: Path | None = None
+    linked: list[str] = []
     data: Path | None = None
-    calls: Path | None = None
+    handed_over: Path | None = None
     mounts: dict[str, Path] = {}
 
 
@@ -52,6 +56,7 @@ class Contender:
         }
 
     def start(self, job: Job, inputs: Inputs) -> Worker:
+        inputs = inputs.but(project=inputs.projects.get(self.row.name, inputs.project))
         named = {name: path for name, path in inputs if isinstance(path, Path)}
         mounts = {f"mount{n}": place for n, place in enumerate(inputs.mounts)}
         named.update({name: inputs.mounts[place] for name, place in mounts.items()})
@@ -72,7 +77,9 @@ class Contender:
             device=device,
             env=env,
             project=inside.get("project"),
-            calls=inside.get("calls"),
+            ignored=inside.get("ignored"),
+            linked=inputs.linked,
+            handed_over=inside.get("handed_over"),
             mounts={place: inside[name] for name, place in mounts.items()},
             scratch=None if has_own_disk else str(paths.cache("scratch")),
         )
@@ -86,9 +93,17 @@ def job_for(workload: Workload, row: PlannedRow, seed: int, timeout: float) -> J
     for name, value in params.items():
         args = [arg.replace(f"{{{name}}}", str(value)) for arg in args]
     target = workload.builtin.module if workload.builtin else workload.target
-    env = {"TORCHMATRIX_PARAMS": json.dumps(params)}
     return Job(
-        workload.traits.runner, seed, timeout, target, args, params, workload.max_steps, env=env
+        workload.traits.runner,
+        seed,
+        timeout,
+        os.path.relpath(target, workload.cwd) if workload.traits.is_file else target,
+        args,
+        params,
+        workload.max_steps,
+        env={"TORCHMATRIX_PARAMS": json.dumps(params)},
+        cwd=workload.cwd,
+        sources=row.sources if workload.traits.is_users and workload.project == "." else [],
     )
 
 

@@ -69,6 +69,8 @@ def _on_a_gpu(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Hos
         reason = "on a GPU, turns are not the default yet (`schedule: turns` takes them)"
     elif not all(map(_steps, pilots)):
         reason = "on a GPU a turn ends with a step, and no steps were found"
+    elif any(len(pilot.workers) > 1 for pilot in pilots):
+        reason = "on a GPU a turn ends with a step, and only one of its ranks would stop there"
     elif needed > min(filter(None, cards), default=needed):
         reason = "the rows do not fit on the GPU together"
     else:
@@ -83,6 +85,8 @@ def decide(
     usages = [pilot.usage or Usage() for pilot in pilots]
     if wish == "whole" or len(rows) < 2:
         return Schedule(turns=False)
+    if any(len(pilot.workers) > 1 for pilot in pilots) and wish == "auto":
+        return Schedule(turns=False, why_whole="its ranks wait for each other, and share a port")
     if any(row.device != "cpu" for row in rows):
         return _on_a_gpu(wish, rows, pilots, host)
     if (reason := _against_turns(usages, host)) and wish == "auto":
@@ -107,7 +111,8 @@ def decide(
 def untimed_at_once(rows: list[PlannedRow], pilots: list[Sample], host: Host) -> int:
     """How many uncounted runs fit side by side. Watching may take twice the memory."""
     usages = [pilot.usage or Usage() for pilot in pilots]
-    if not rows or any(row.device != "cpu" for row in rows):
+    may_collide = any(len(pilot.workers) > 1 or pilot.tests for pilot in pilots)
+    if not rows or may_collide or any(row.device != "cpu" for row in rows):
         return 1
     cores = max(max(row.threads or 1 for row in rows), *(usage.processes for usage in usages))
     peak = 2 * max(usage.peak_resident_bytes or 1 for usage in usages)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from torchmatrix.analysis.checks import CHECKS
+from torchmatrix.analysis.checks import checks_for
 from torchmatrix.analysis.pair import Pair, Wish
 from torchmatrix.basics import progress
 from torchmatrix.basics.model import content_key
@@ -19,7 +19,7 @@ class Watches:
     rows: dict[str, Contender]
     at_once: int
     recorded: dict[str, Taken] = field(default_factory=dict)
-    """The baseline's operator calls, by the options that recorded them."""
+    """The baseline's operator calls or files, by the options that recorded them."""
 
     def take_all(self, pairs: Callable[[], list[Pair]]) -> None:
         while wishes := self._wishes(pairs()):
@@ -32,7 +32,7 @@ class Watches:
         found = {
             (row, wish.purpose): (row, wish)
             for pair in pairs
-            for check in CHECKS
+            for check in checks_for(pair)
             for wish in check.wishes(pair)
             for row in [pair.run.plan.baseline if wish.side == "baseline" else pair.row.name]
         }
@@ -42,12 +42,16 @@ class Watches:
         baseline = self.rows[self.ledger.run.plan.baseline]
         recordings = {content_key(w.recording): w.recording for _, w in wishes if w.recording}
         self.recorded = {key: taken for key, taken in self.recorded.items() if key in recordings}
-        runs = [(key, baseline, own) for key, own in recordings.items() if key not in self.recorded]
-        runs += [(w.purpose, self.rows[row], w.instruments) for row, w in wishes if not w.recording]
+        runs = [(k, (baseline, own, 1)) for k, own in recordings.items() if k not in self.recorded]
+        runs += [
+            (wish.purpose, (self.rows[row], wish.instruments, wish.round))
+            for row, wish in wishes
+            if not wish.recording
+        ]
         for start in range(0, len(runs), self.at_once):
             batch = runs[start : start + self.at_once]
-            samples = self.passes.watch([(row, instruments) for _, row, instruments in batch])
-            for (name, *_), taken in zip(batch, samples, strict=True):
+            samples = self.passes.watch([run for _, run in batch])
+            for (name, _), taken in zip(batch, samples, strict=True):
                 if name in recordings:
                     self.recorded[name] = taken
                 else:

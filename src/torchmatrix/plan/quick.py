@@ -26,8 +26,8 @@ def _shortened(workload: Workload, matrix: Matrix) -> tuple[Workload, str]:
         limits = _limits(workload, matrix)
         how = listed(f"{name}={most}" for name, most in limits.items())
         return workload.but(params=workload.params | limits), f"with {how}" if how else "in full"
-    if not workload.traits.runner:
-        return workload, "in full, because a command cannot be cut short"
+    if workload.traits.is_suite:
+        return workload, "in full, because a test suite cannot be cut short"
     if not workload.max_steps and any(row.params != matrix.rows[0].params for row in matrix.rows):
         return workload, "in full, because a step may be different work in each row"
     most = min(workload.max_steps or QUICK_STEPS, QUICK_STEPS)

@@ -105,7 +105,8 @@ def _builds(row: Row, wheel: str | None) -> list[str]:
     if not row.torch or row.ready_made:
         return []
     if not wheel:
-        return ["cpu", DEFAULT_INDEX] if row.device == "cpu" else [DEFAULT_INDEX]
+        may_be_small = row.device == "cpu" and row.usual_build != ""
+        return ["cpu", DEFAULT_INDEX] if may_be_small else [DEFAULT_INDEX]
     return [wheel, DEFAULT_INDEX] if release and release.pypi == wheel else [wheel]
 
 
@@ -130,7 +131,7 @@ def _bases(row: Row) -> list[str]:
 def _needs_compiler(row: Row, workloads: list[Workload]) -> bool:
     may_compile = any(not w.builtin or w.params_for(row).get("compile") for w in workloads)
     if row.device == "cpu" or not row.torch:
-        return may_compile and bool(row.torch or row.device != "cpu")
+        return may_compile and bool(row.torch or row.locked or row.device != "cpu")
     return may_compile or row.torch == "nightly" or Version(row.torch) >= EAGER_TRITON_SINCE
 
 
@@ -155,7 +156,7 @@ def _resolve(row: PlannedRow, matrix: Matrix, host: Host, engine: str) -> Planne
     release = catalog.load().releases.get(row.torch or "")
     wheel = wheel_for(row) if row.torch else None
     if not wheel and release and row.device != "cpu" and not row.index:
-        wheel = release.pypi
+        wheel = row.usual_build if row.usual_build in (release.builds or []) else release.pypi
     python = release.nearest_python(DEFAULT_PYTHON) if release else DEFAULT_PYTHON
     row = row.but(python=row.python or python, wheel=wheel, builds=_builds(row, wheel))
     if engine == "venv":

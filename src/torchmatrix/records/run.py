@@ -10,6 +10,8 @@ from torchmatrix.plan.rows import Choices, Plan
 from torchmatrix.records.samples import Failure
 
 FORMAT = 1
+IGNORED = " (ignored)"
+"""Ends the name, among a run's hashes, of what git ignores."""
 
 
 class Probe(Model):
@@ -63,7 +65,7 @@ class Request(Model):
     overrides: dict[str, Any] = {}
     choices: Choices = Choices()
     keep_packages: bool = False
-    """The other rows take over the packages of the baseline's interpreter."""
+    """In a stored run from before `like`: the other rows are like the baseline's interpreter."""
     replayed: bool = False
     """The rows and workloads came from an earlier run, and not from a file."""
 
@@ -91,6 +93,8 @@ class Run(Model):
     hashes: dict[str, str] = {}
     """Of the workloads' files, the built-ins and the data."""
     environments: dict[str, RowRecord] = {}
+    file_notes: list[str] = []
+    """What was kept from the samples."""
     schedules: dict[str, str] = {}
     """For each workload that could not take turns, why."""
     cuts: dict[str, Cut] = {}

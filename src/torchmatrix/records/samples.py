@@ -68,6 +68,13 @@ class Phases(Model):
     late_steps: Tally = 0
 
 
+class CaseOutcome(Model):
+    outcome: Literal["passed", "failed", "skipped", "crashed", "not run"]
+    message: str = ""
+    where: str | None = None
+    seconds: Amount = 0
+
+
 class Sample(Model):
     """One fresh process of one workload in one row. It keeps any instrument's further fields."""
 
@@ -90,6 +97,8 @@ class Sample(Model):
     clock_s: Duration | None = None
     """The sum of its turns, where `seconds` has the time lost to other programs evened out."""
     startup_s: Amount = 0
+    overhead_s: Amount = 0
+    """The part of a command's `seconds` that went into importing torch and into exiting."""
     round_s: Amount = 0
     """The time since the round began, by the runner's clock."""
     steps: Tally = 0
@@ -123,6 +132,15 @@ class Sample(Model):
     files_left_out: Tally = 0
     nudged: Tally = 0
     fixes_seed: bool = False
+    workers: list[str] = []
+    """A command's processes that computed, such as its ranks."""
+    other_python: str | None = None
+    """The environment that a command did its work in, if that is not the row's."""
+    tests: dict[str, CaseOutcome] = {}
+    loads: dict[str, tuple[str, str]] = {}
+    """For each of the baseline's checkpoints, torch.load's error: as it is, and unrestricted."""
+    passed_over: list[str] = []
+    """A notebook's magics that were not run."""
     replay: Replay | None = None
     calls_left_out: Tally = 0
     reproducer: str | None = None

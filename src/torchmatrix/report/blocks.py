@@ -12,6 +12,7 @@ from torchmatrix.report.layout import Block, Command, Heading, Item, Paragraph, 
 
 MOST_FINDINGS_OF_A_KIND = 12
 MOST_OPERATORS = 10
+MOST_DIFFERENCES = 50
 _BOTTLENECK = {
     True: "The GPU was the bottleneck in {}, so CUDA's kernels can show here.",
     False: "The GPU was not the bottleneck in {}, so a difference here comes from the host's side.",
@@ -102,13 +103,22 @@ def _finding(finding: Finding, gated: bool, folder: Path) -> Item:
     return Item(finding.message, f"{mark}{finding.kind}", (*finding.details, *repro))
 
 
+def _compared(result: Result) -> str:
+    if not (suite := result.suite):
+        return "; ".join(result.computed.compared) if result.computed else ""
+    others = (
+        f"{len(names):,} {what.replace('_', ' ')}" for what, names in list(suite)[1:] if names
+    )
+    return ", ".join([f"test by test: {suite.passing:,} passing in both", *others])
+
+
 def of_compared(summary: Summary) -> Iterator[Item]:
     """What the verdict rests on. Rows that were compared in the same things share a line."""
     many = len(summary.by_workload()) > 1
     lines = {
-        (f"{result.workload}: " if many else "") + "; ".join(result.computed.compared)
+        (f"{result.workload}: " if many else "") + _compared(result)
         for result in summary.candidates
-        if result.computed and result.computed.compared
+        if _compared(result)
     }
     yield from (Item(line, "compared") for line in sorted(lines))
 
@@ -228,7 +238,9 @@ def _tables(summary: Summary, folder: Path) -> Iterator[Block]:
 def _differences(summary: Summary) -> Iterator[Block]:
     if differing := [row for row in summary.environments if row.differences]:
         yield Heading(f"What differs from {summary.baseline}")
-        yield from (Item(f"{row.name}: {listed(row.differences, 10)}") for row in differing)
+        yield from (
+            Item(f"{row.name}: {listed(row.differences, MOST_DIFFERENCES)}") for row in differing
+        )
 
 
 def of_notes(summary: Summary) -> Iterator[Block]:

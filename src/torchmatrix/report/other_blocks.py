@@ -12,6 +12,8 @@ from torchmatrix.report.layout import Block, Heading, Item, Paragraph, Table
 
 
 def _source(row: PlannedRow) -> str:
+    if pinned := [line for line in row.locked if line.startswith("torch==")]:
+        return f"{pinned[0].removeprefix('torch==')}, as pinned"
     builds = ["PyPI's" if build == DEFAULT_INDEX else f"+{build}" for build in row.builds]
     return (
         f"{row.torch} {', else '.join(builds)}"

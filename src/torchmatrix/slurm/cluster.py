@@ -76,8 +76,12 @@ def _lasting(inputs: Inputs, folder: Path) -> Inputs:
         return copy
 
     shutil.rmtree(folder / "partial", ignore_errors=True)
-    project = inputs.project and copy_of(inputs.project)
-    return inputs.but(bench=copy_of(inputs.bench), project=project)
+    return inputs.but(
+        bench=copy_of(inputs.bench),
+        project=inputs.project and copy_of(inputs.project),
+        ignored=inputs.ignored and copy_of(inputs.ignored),
+        projects={row: copy_of(source) for row, source in inputs.projects.items()},
+    )
 
 
 class Cluster:

@@ -1,4 +1,4 @@
-"""The first release that shows a finding, by halving the list of releases with `check`."""
+"""The first release or commit that shows a finding, by halving their list with `check`."""
 
 import contextlib
 import math
@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from packaging.version import InvalidVersion, Version
 
 from torchmatrix.analysis.checks.speed import STEPS
 from torchmatrix.analysis.summarise import LEAST_AUTO_ROUNDS, is_settled
@@ -23,6 +21,9 @@ from torchmatrix.install.downloads import CUDA_BUILD_BYTES
 from torchmatrix.measure.campaign import Settled
 from torchmatrix.records.run import Request
 from torchmatrix.records.store import RunFolder, file_name
+from torchmatrix.workflow.asked import Asked
+from torchmatrix.workflow.lines_of_descent import NEEDS_ENDS, descent_of, require_a_descent
+from torchmatrix.workflow.requests import request_for
 from torchmatrix.workflow.run import Outcome, execute
 from torchmatrix.workflow.setup import set_up
 
@@ -30,23 +31,6 @@ Shows = Callable[[str], bool | None]
 """Whether a release shows the finding. None: it cannot be told."""
 WATCHED_KEYS = ("operator ", "setting ", "tensors", "text ", "file ", "work")
 _WORDS = {True: "shows it", False: "does not show it"}
-
-
-def releases_between(first: str, last: str) -> list[str]:
-    """With both ends. Those between take an end's build where they have it."""
-    known = catalog.load()
-    ends = [end.partition("+") for end in (first, last)]
-    try:
-        low, high = (Version(known.exact(version)) for version, *_ in ends)
-    except InvalidVersion:
-        raise UsageError("bisect needs two releases, such as --from 2.5.1 --to 2.8.0.") from None
-    if low > high or (low == high and ends[0][2] == ends[1][2]):
-        raise UsageError(f"--from {first} must be an earlier release than --to {last}.")
-    between = []
-    for version in sorted((v for v in known.releases if low < Version(v) < high), key=Version):
-        builds = [build for *_, build in ends if build and known.releases[version].has(build)]
-        between.append("+".join([version, *builds[:1]]))
-    return [f"{low}{ends[0][1]}{ends[0][2]}", *between, f"{high}{ends[1][1]}{ends[1][2]}"]
 
 
 def search(releases: list[str], shows: Shows) -> tuple[str, list[str]]:
@@ -109,10 +93,14 @@ class Symptom:
             finding.kind, LEAST_AUTO_ROUNDS
         )
         if (
-            result.computed and finding.key.startswith(WATCHED_KEYS)
-        ) or finding.kind == "random-stream":
+            (result.computed and finding.key.startswith(WATCHED_KEYS))
+            or finding.kind in ("random-stream", "checkpoint")
+            or not result.timed
+        ):
             rounds = 0  # the watched runs before the rounds show it
-        is_a_ratio = finding.kind == "speed" and finding.key in ("", STEPS, *result.parts)
+        is_a_ratio = (
+            finding.kind == "speed" and result.ratio and finding.key in ("", STEPS, *result.parts)
+        )
         return cls(finding, math.sqrt(ratio) if is_a_ratio else None, rounds)
 
     def shown_in(self, summary: Summary) -> bool | None:
@@ -149,17 +137,23 @@ def _is_confirmed(ends: Summary, kind: str | None) -> bool:
 
 @dataclass
 class Bisection:
-    request: Request
-    """A check of the first release against the last."""
+    asked: Asked
+    """A check of the last release against the first."""
     folder: Path
     reproduce: str
     tell: Callable[[str], None]
     made: list[Path] = field(default_factory=list)
     """Cached folders that only this bisection has needed, oldest first."""
 
-    def run(self, releases: list[str], kind: str | None) -> Exit:
-        first, last = releases[0], releases[-1]
-        ends = self._check(first, last, lambda summary, _: _is_confirmed(summary, kind))
+    def run(self, kind: str | None) -> Exit:
+        if len(self.asked.candidates) != 1:
+            raise UsageError(NEEDS_ENDS)
+        first, last = self.asked.baseline or "the current one", self.asked.candidates[0]
+        request = request_for(self.asked)
+        rows, root = request.overrides["environments"], Path(request.root)
+        require_a_descent(rows, root)
+        progress.say(f"Results: {self.folder}")
+        ends = self._check(last, lambda summary, _: _is_confirmed(summary, kind))
         symptom = Symptom.of(ends.summary.candidates[0], kind)
         if not symptom:
             for broken in (row for row in ends.summary.results if row.status != "ok"):
@@ -175,17 +169,16 @@ class Bisection:
                     f"It is still unclear whether {last} differs from {first}. Raise --max-time."
                 )
             return Exit.INCONCLUSIVE
+        descent = descent_of(rows, root, ends.results.run)
         self.tell(f"Looking for this {symptom.finding.kind} finding, from {first} to {last}:")
         self.tell(f"    {one_line(symptom.finding.message, 116)}")
 
         def shows(release: str) -> bool | None:
-            script = symptom.finding.reproducer
+            script = descent.is_torch and symptom.finding.reproducer
             if script and (answer := self._replay(ends.folder.path / script, release)) is not None:
                 self.tell(f"  {release}: {_WORDS[answer]} (in the reproducer)")
                 return answer
-            summary = self._check(
-                first, release, lambda s, _: symptom.shown_in(s) is not None
-            ).summary
+            summary = self._check(release, lambda s, _: symptom.shown_in(s) is not None).summary
             answer, result = symptom.shown_in(summary), summary.candidates[0]
             why = one_line(result.reason or f"still unclear after {result.n} rounds", 200)
             word = f"stepped over: {why}" if answer is None else _WORDS[answer]
@@ -195,26 +188,24 @@ class Bisection:
             )
             return answer
 
-        good, suspects = search(releases, shows)
+        good, suspects = search(descent.steps, shows)
         if len(suspects) > 1:
-            self.tell(f"{good} is the last release known to be without it.")
-            self.tell(f"The first release that shows it is one of {listed(suspects, 99)}")
+            self.tell(f"{good} is the last {descent.unit} known to be without it.")
+            self.tell(f"The first {descent.unit} that shows it is one of {listed(suspects, 99)}")
             return Exit.INCONCLUSIVE
-        if ends.results.run.plan.rows[0].device == "cpu":
+        if descent.is_torch and ends.results.run.plan.rows[0].device == "cpu":
             self.tell("It ran on the CPU, so CUDA is not the cause.")
-        elif culprit := blame(good, suspects[0], shows):
+        elif descent.is_torch and (culprit := blame(good, suspects[0], shows)):
             self.tell(culprit)
-        self.tell(f"The first release that shows it is {suspects[0]}")
+        self.tell(f"The first {descent.unit} that shows it is {suspects[0]}")
         return Exit.OK
 
     def _replay(self, script: Path, release: str) -> bool | None:
         """Whether the reproducer shows its difference in `release`. It needs torch alone."""
-        given = self.request.overrides
-        row = {
-            k: v
-            for k, v in given.get("defaults", {}).items()
-            if k in ("index", "python", "threads")
-        }
+        given, row = (
+            self.asked.settings,
+            self.asked.model_dump(include={"index", "python", "threads"}),
+        )
         overrides: dict[str, Any] = {
             **{key: given[key] for key in ("engine", "install", "device") if key in given},
             "environments": [{**row, "torch": release}],
@@ -227,11 +218,12 @@ class Bisection:
         count = summary.results[0].metrics.get("results beyond rounding")
         return None if count is None else count > 0
 
-    def _check(self, first: str, release: str, settled: Settled) -> Outcome:
-        rows = [{"torch": first}, {"torch": release}]
-        overrides = {**self.request.overrides, "environments": rows}
-        progress.say(f"checking {release} against {first}")
-        return self._execute(self.request.but(overrides=overrides), release, settled)
+    def _check(self, release: str, settled: Settled) -> Outcome:
+        request = request_for(self.asked.but(candidates=[release]))
+        if self.asked.index:  # the first release is taken from there too
+            request.overrides["defaults"]["index"] = self.asked.index
+        progress.say(f"checking {release} against {self.asked.baseline or 'the current one'}")
+        return self._execute(request, release, settled)
 
     def _execute(self, request: Request, name: str, settled: Settled) -> Outcome:
         self._mind_the_disk()

@@ -12,6 +12,7 @@ from torchmatrix.engines.base import Pins
 from torchmatrix.install.indexes import VARIABLE
 from torchmatrix.install.locks import entries
 from torchmatrix.plan.rows import PlannedRow
+from torchmatrix.workflow import ignored_data
 from torchmatrix.workflow.setup import Setup
 
 
@@ -21,6 +22,7 @@ def _of_row(row: PlannedRow, pins: Pins, engine: str) -> Iterator[str]:
     else:
         yield f"{row.name}, in a container of {pins.pulled or row.image or row.base}:"
     shown = {"torch", "python", "index", "params", "packages", "constraints", "keep"}
+    shown |= {"project", "commit", "upgrade", "locked", "own", "sources"}
     for key, value in row.model_dump(include=shown, exclude_defaults=True).items():
         yield f"  {key}: {value}"
     own = {name: text for name, text in row.env.items() if text not in (None, HIDDEN)}
@@ -44,6 +46,9 @@ def _of_workload(workload: Workload, root: Path) -> Iterator[str]:
     for name in dict.fromkeys([*project.files(folder, workload.mounts), *named]):
         if not (real := Path(os.path.realpath(folder / name))).is_relative_to(folder):
             yield f"  gives it your {real}, through the link {name}"
+    for holding in ignored_data.find(folder, workload).holdings:
+        yield f"  gives it a copy of your {os.path.normpath(folder / holding.name)}"
+    yield "  lets it read and add to your caches of models"
 
 
 def _lines(setup: Setup) -> Iterator[str]:

@@ -2,14 +2,20 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.basics import paths, project
+from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.model import content_key
 from torchmatrix.config.matrix import Workload
 from torchmatrix.install import mnist
 from torchmatrix.measure.sampler import Inputs
+from torchmatrix.records.run import IGNORED
+from torchmatrix.workflow import ignored_data
 from torchmatrix.workflow.setup import Setup
+from torchmatrix.workflow.sides import code_of
 
 # These change beside a run without changing it.
 _UNHASHED = (".log", ".out", ".err", ".md", ".xml", ".html")
@@ -29,35 +35,77 @@ def _stamp(source: Path) -> str:
     )
 
 
-def freeze(setup: Setup, scratch: Path) -> tuple[dict[str, Inputs], dict[str, str]]:
-    """Each workload's inputs, with MNIST still to be added, and the hashes of them all."""
+def _hashes(copy: Path, prefix: str) -> Iterator[tuple[str, str]]:
+    for file in sorted(copy.rglob("*")):
+        if file.is_file() and file.suffix not in _UNHASHED:
+            yield str(Path(prefix, file.relative_to(copy))), project.digest(file)[:16]
+
+
+@dataclass
+class Frozen:
+    inputs: dict[str, Inputs] = field(default_factory=dict)
+    """By workload, with MNIST still to be added."""
+    hashes: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def of_project(self, setup: Setup, workload: Workload, bench: Path, copy: Path) -> Inputs:
+        folder = setup.root / workload.project
+        shared = project.snapshot(folder, workload.target, workload.mounts, copy)
+        self.hashes.update(_hashes(copy, workload.project))
+        self.hashes.pop(setup.request.file or "", None)
+        for name in (name for name in workload.mounts if name in shared):
+            self.hashes[f"{name} (mounted)"] = _stamp(shared[name])
+        data, ignored = ignored_data.find(folder, workload), copy.with_suffix(".ignored")
+        self.hashes.update({f"{k}{IGNORED}": v for k, v in data.stamps(_UNHASHED).items()})
+        self.notes += data.notes()
+        return Inputs(
+            bench=bench,
+            project=copy,
+            mounts=shared,
+            linked=data.copy_to(ignored),
+            ignored=ignored if data.holdings else None,
+            projects=dict(self._of_other_sides(setup, workload, copy)),
+        )
+
+    def _of_other_sides(
+        self, setup: Setup, workload: Workload, beside: Path
+    ) -> Iterator[tuple[str, Path]]:
+        for number, row in enumerate(setup.plan.runnable):
+            if (code := code_of(row, setup.root)) == setup.root.resolve():
+                continue
+            folder, copy = code / workload.project, beside.with_suffix(f".{number}")
+            if not (folder / workload.target).exists():
+                side = row.ref or row.project
+                raise UsageError(
+                    f"{side} has no {workload.target}. Name a file that both sides have."
+                )
+            if row.commit:
+                shutil.copytree(folder, copy, symlinks=True)
+            else:
+                project.snapshot(folder, workload.target, workload.mounts, copy)
+                self.hashes.update(_hashes(copy, row.project or ""))
+            yield row.name, copy
+
+
+def freeze(setup: Setup, scratch: Path) -> Frozen:
     bench = scratch / "bench"
     shutil.copytree(paths.shipped("bench"), bench, ignore=shutil.ignore_patterns("__pycache__"))
-    inputs: dict[str, Inputs] = {}
+    frozen = Frozen()
     copies: dict[str, Inputs] = {}
-    hashes: dict[str, str] = {}
     for workload in setup.workloads:
-        key = content_key(workload.project, workload.target, workload.mounts)
+        key = content_key(
+            workload.model_dump(include={"project", "target", "mounts", "cwd", "args"})
+        )
         if workload.builtin:
             code = sorted((bench / "workloads").glob("*.py"))
-            hashes["built-in workloads"] = content_key(list(map(project.digest, code)))
+            frozen.hashes["built-in workloads"] = content_key(list(map(project.digest, code)))
             copies[key] = Inputs(bench=bench)
         elif key not in copies:
-            copy = scratch / key
-            shared = project.snapshot(
-                setup.root / workload.project, workload.target, workload.mounts, copy
-            )
-            copies[key] = Inputs(bench=bench, project=copy, mounts=shared)
-            for file in sorted(copy.rglob("*")):
-                name = str(Path(workload.project, file.relative_to(copy)))
-                if file.is_file() and file.suffix not in _UNHASHED and name != setup.request.file:
-                    hashes[name] = project.digest(file)[:16]
-            for name in (name for name in workload.mounts if name in shared):
-                hashes[f"{name} (mounted)"] = _stamp(shared[name])
+            copies[key] = frozen.of_project(setup, workload, bench, scratch / key)
         if needs_mnist(workload):
-            hashes["MNIST"] = content_key(mnist.SHA256)
-        inputs[workload.name] = copies[key]
-    return inputs, hashes
+            frozen.hashes["MNIST"] = content_key(mnist.SHA256)
+        frozen.inputs[workload.name] = copies[key]
+    return frozen
 
 
 def with_data(setup: Setup, inputs: dict[str, Inputs]) -> dict[str, Inputs]:

@@ -27,6 +27,7 @@ EXTENDABLE = {"repeats", "max_time", "timeout"}
 REPLAYABLE = {*EXTENDABLE, "engine", "install", "data"}
 _UNMEASURED = {*REPLAYABLE, "slurm", "published"}
 _PREPARATION = {"origin", "compiler", "excused", "spare_bases"}
+_PREPARATION |= {"like", "keep", "locked", "own", "companions"}  # the stored locks stand for these
 _CHECKED_KEYS = {"torch", "cuda", "wheel", "python", "device", "threads", "env"}
 _EARLIER = "In the earlier run: "
 
@@ -50,7 +51,8 @@ def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
     for row in run.plan.rows:
         spec = validate(RowSpec, row.model_dump(include=_CHECKED_KEYS), Document(place))
         spelled = all(getattr(spec, k) in (None, [getattr(row, k)]) for k in ("python", "device"))
-        if not spelled or row.device == "auto" or not all(map(str.isalnum, row.builds)):
+        words = [*row.builds, row.commit or "0"]
+        if not spelled or row.device == "auto" or not all(map(str.isalnum, words)):
             raise UsageError(f"{place}: damaged (the row {row.name}). Restore it from a copy.")
     for workload in run.workloads:
         if HIDDEN in str([workload.args, workload.params]):
@@ -58,7 +60,7 @@ def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
                 f"{workload.name} cannot be run again from {folder.path}: its arguments held a "
                 "secret, which is not stored. Run the matrix or command that made it."
             )
-        places = [Path(place) for place in (workload.target, *workload.mounts)]
+        places = [Path(place) for place in (workload.target, workload.cwd, *workload.mounts)]
         if any(place.is_absolute() or os.pardir in place.parts for place in places):
             raise UsageError(f"{folder.path}: {workload.name} names files outside its project.")
 

@@ -25,7 +25,7 @@ from torchmatrix.records.store import MARKER, RunFolder, Stored, file_name, with
 from torchmatrix.report.files import write_all
 from torchmatrix.slurm.cluster import Cluster
 from torchmatrix.slurm.queue import require_slurm
-from torchmatrix.workflow import inputs as workload_inputs
+from torchmatrix.workflow.inputs import Frozen, freeze, with_data
 from torchmatrix.workflow.prepare import prepare_rows
 from torchmatrix.workflow.resume import require_unchanged
 from torchmatrix.workflow.setup import Setup
@@ -50,7 +50,7 @@ def _sweep_scratch() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _new_run(setup: Setup, folder: RunFolder, reproduce: str, hashes: dict[str, str]) -> Run:
+def _new_run(setup: Setup, folder: RunFolder, reproduce: str, frozen: Frozen) -> Run:
     return Run(
         version=importlib.metadata.version("torchmatrix"),
         started=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -62,7 +62,8 @@ def _new_run(setup: Setup, folder: RunFolder, reproduce: str, hashes: dict[str, 
         settings=setup.settings,
         plan=setup.plan,
         workloads=setup.workloads,
-        hashes=hashes,
+        hashes=frozen.hashes,
+        file_notes=list(dict.fromkeys(frozen.notes)),
         sequential=setup.settings.repeats == "auto",
     )
 
@@ -183,11 +184,11 @@ def execute(
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(dir=paths.cache("scratch"), ignore_cleanup_errors=True)
         )
-        inputs, hashes = workload_inputs.freeze(setup, Path(scratch))
-        run = _new_run(setup, folder, reproduce, hashes)
+        frozen = freeze(setup, Path(scratch))
+        run = _new_run(setup, folder, reproduce, frozen)
         ledger = _open_ledger(setup, folder, run)
         try:
-            inputs = workload_inputs.with_data(setup, inputs)
+            inputs = with_data(setup, frozen.inputs)
             contenders = _prepare(setup, ledger)
             _go_on(ledger, run)
             if contenders:

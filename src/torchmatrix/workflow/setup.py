@@ -14,7 +14,7 @@ from torchmatrix.facts.host import Host
 from torchmatrix.plan.quick import shortened
 from torchmatrix.plan.rows import Plan
 from torchmatrix.records.run import Request
-from torchmatrix.workflow.current import with_current_packages
+from torchmatrix.workflow.sides import with_sides
 
 DEFAULT_REPEATS = 10
 
@@ -67,11 +67,15 @@ def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Pla
 def set_up(request: Request, for_keeps: bool = False) -> Setup:
     """Loads the matrix, and chooses its engine and plan. `for_keeps` is for `build`."""
     root = Path(request.root)
-    matrix = load(root / request.file if request.file else None, root.absolute(), request.overrides)
+    matrix = load(root / request.file if request.file else None, root.resolve(), request.overrides)
     if for_keeps and matrix.settings.install == "auto":
         matrix = matrix.but(settings=matrix.settings.but(install="bake"))
     if request.keep_packages:
-        matrix = with_current_packages(matrix)
+        like = matrix.rows[0].interpreter
+        matrix = matrix.but(rows=[r if r.ready_made else r.but(like=like) for r in matrix.rows])
+    if matrix.settings.slurm and any(workload.traits.is_suite for workload in matrix.workloads):
+        raise UsageError("`tests` cannot be spread over Slurm jobs. Run the check inside one job.")
+    matrix = with_sides(matrix)
     if matrix.settings.quick:
         matrix = shortened(matrix, keep_repeats="repeats" in request.overrides)
     engines, plan = choose(matrix, request.choices)

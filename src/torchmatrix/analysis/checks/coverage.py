@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torchmatrix.analysis import gpu_use
 from torchmatrix.analysis.pair import Check, Pair, Untested
+from torchmatrix.basics.text import listed
 
 
 def _compare(pair: Pair) -> Iterator[Untested]:
@@ -17,11 +18,15 @@ def _compare(pair: Pair) -> Iterator[Untested]:
             f"all that the script does after {step} {cut.count}, such as evaluation and saving: "
             "it runs long, so it was cut there. --max-steps sets the length of training"
         )
-    if not pair.workload.traits.runner:
-        yield Untested("memory, which is not read from a command")
+    if pilot.memory_bytes is None and not pair.workload.traits.is_suite:
+        yield Untested("memory, which is not read from a command that runs no Python")
+    if pilot.passed_over:
+        yield Untested(
+            f"the notebook's {listed(dict.fromkeys(pilot.passed_over))}, which did not run"
+        )
     if doubt := gpu_use.doubt(pair.row.device, pilot):
         blocks = doubt == "unused" and pair.row.name in pair.run.plan.wants_cuda
         yield Untested(gpu_use.IN_WORDS[doubt], blocks)
 
 
-CHECK = Check({}, _compare)
+CHECK = Check({}, _compare, judges=("programs", "suites"))

@@ -69,4 +69,10 @@ def _deprecations(pair: Pair) -> Iterator[Finding]:
             )
 
 
-CHECK = Check({"warning": "raises new warnings"}, _new, ("notices",), alone=_deprecations)
+CHECK = Check(
+    {"warning": "raises new warnings"},
+    _new,
+    ("notices",),
+    judges=("programs", "suites"),
+    alone=_deprecations,
+)

@@ -24,6 +24,16 @@ def _times(pair: Pair) -> list[tuple[float, float]]:
     return [(a.seconds or 1, b.seconds or 1) for a, b in pair.candidate.paired_with(pair.baseline)]
 
 
+def _working_times(pair: Pair) -> list[tuple[float, float]]:
+    """As for a script, without torch's import and the exit, which a job pays once."""
+    return [
+        (max(1e-9, base - a.overhead_s), max(1e-9, own - b.overhead_s))
+        for (base, own), (a, b) in zip(
+            _times(pair), pair.candidate.paired_with(pair.baseline), strict=True
+        )
+    ]
+
+
 def _parts(pair: Pair) -> dict[str, Estimate]:
     times: dict[str, list[tuple[float, float]]] = {}
     for base, own in pair.candidate.paired_with(pair.baseline):
@@ -33,7 +43,10 @@ def _parts(pair: Pair) -> dict[str, Estimate]:
 
 
 def _is_too_short(pair: Pair) -> bool:
-    return pair.run.is_gated and max(map(fmean, zip(*_times(pair), strict=True))) < SHORTEST_GATED_S
+    return (
+        pair.run.is_gated
+        and max(map(fmean, zip(*_working_times(pair), strict=True))) < SHORTEST_GATED_S
+    )
 
 
 def with_ratios(result: Result, pair: Pair) -> Result:
@@ -44,6 +57,7 @@ def with_ratios(result: Result, pair: Pair) -> Result:
     estimate = judge.estimate(times)
     parts = {name: judge.ratio(part) for name, part in _parts(pair).items()}
     result = result.but(**dict(judge.ratio(estimate)), parts=parts)
+    estimate = judge.estimate(_working_times(pair)) if gated else estimate
     if (steps := phases.step_times(pair)) and result.timing:
         result = result.but(timing=result.timing.but(steady=judge.ratio(judge.estimate(steps))))
         estimate = judge.estimate(steps) if gated else estimate
@@ -101,7 +115,10 @@ def _is_a_lead(pair: Pair, part: Estimate) -> bool:
 
 
 def _compare(pair: Pair) -> Iterator[Statement]:
-    if len(times := _times(pair)) < stats.LEAST_ROUNDS:
+    if (
+        len(times := _working_times(pair) if pair.run.is_gated else _times(pair))
+        < stats.LEAST_ROUNDS
+    ):
         yield Untested(blocks=True, needs_rounds=True)
     if other_work(pair):
         yield Untested("speed: the rows do different amounts of work")

@@ -1,0 +1,182 @@
+"""A test suite, test by test. A test is run again before it is blamed."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
+from torchmatrix.analysis.summary import Finding, Suite
+from torchmatrix.basics.text import listed, one_line
+from torchmatrix.records.samples import CaseOutcome
+from torchmatrix.records.series import Series
+
+MOST_RESTARTS = 3
+RERUNS_ALONE = 3
+WHOLE = "whole suite again"
+SLOWER_TIMES, SLOWER_S = 2, 0.5
+_RED = ("failed", "crashed")
+_SIDES: tuple[Literal["baseline", "candidate"], ...] = ("baseline", "candidate")
+
+Outcomes = dict[str, CaseOutcome]
+
+
+def _runs(series: Series, purpose: str) -> list[Outcomes]:
+    return [sample.tests for name, sample in series.watches.items() if name.startswith(purpose)]
+
+
+def _first_run(series: Series) -> Outcomes:
+    """A test that kills the process ends a run, and later runs take the rest."""
+    found = dict(series.pilot.tests) if series.pilot else {}
+    for rest in _runs(series, "rest"):
+        found.update({name: test for name, test in rest.items() if name in found})
+    return found
+
+
+def _named(tests: Outcomes, *outcomes: str) -> list[str]:
+    return [name for name, test in tests.items() if test.outcome in outcomes]
+
+
+def _holders(name: str) -> list[str]:
+    """A file or folder that cannot be collected has an outcome, which stands for its tests'."""
+    file = name.partition("::")[0]
+    return [file, *itertools.accumulate(file.split("/")[:-1], lambda a, b: f"{a}/{b}")]
+
+
+def _outcome(tests: Outcomes, name: str) -> str | None:
+    if own := next((tests[place] for place in (name, *_holders(name)) if place in tests), None):
+        return own.outcome
+    if "::" in name:
+        return None
+    within = {test.outcome for other, test in tests.items() if name in _holders(other)}
+    return "passed" if "passed" in within else next(iter(within), None)
+
+
+def _reds(runs: list[Outcomes], name: str) -> set[bool]:
+    outcomes = (_outcome(tests, name) for tests in runs)
+    return {outcome in _RED for outcome in outcomes if outcome not in (None, "not run")}
+
+
+@dataclass
+class Suites:
+    pair: Pair
+
+    def __post_init__(self) -> None:
+        self.sides = (self.pair.baseline, self.pair.candidate)
+        self.old, self.new = map(_first_run, self.sides)
+        self.old_alone, self.new_alone = (_runs(series, "alone") for series in self.sides)
+
+    @cached_property
+    def suspects(self) -> list[str]:
+        return [name for name in _named(self.new, *_RED) if _outcome(self.old, name) not in _RED]
+
+    def _needs_company(self, name: str) -> bool:
+        """Alone it always passes in the row, or always fails in the baseline."""
+        return _reds(self.new_alone, name) == {False} or _reds(self.old_alone, name) == {True}
+
+    def _varies_alone(self, name: str) -> bool:
+        return any(len(_reds(runs, name)) > 1 for runs in (self.old_alone, self.new_alone))
+
+    def is_flaky(self, name: str) -> bool:
+        if self._varies_alone(name):
+            return True
+        old, new = (_reds(_runs(series, WHOLE), name) for series in self.sides)
+        return self._needs_company(name) and (True in old or False in new)
+
+    def stages(self) -> Iterator[list[Wish]]:
+        for side, series, tests in zip(_SIDES, self.sides, (self.old, self.new), strict=True):
+            rest, restarts = _named(tests, "not run"), len(_runs(series, "rest"))
+            if rest and _named(tests, "crashed") and restarts < MOST_RESTARTS:
+                yield [Wish(side, f"rest {restarts + 1}", {"tests": rest})]
+        # The baseline's runs may serve several rows, so each names its row.
+        if doubted := [name for name in self.suspects if not self._varies_alone(name)]:
+            for number in range(1, RERUNS_ALONE + 1):
+                purpose = f"alone {number}, for {self.pair.row.name}"
+                yield [Wish(side, purpose, {"tests": doubted}, round=1 + number) for side in _SIDES]
+        if any(map(self._needs_company, doubted)):
+            yield [Wish(side, WHOLE, {"tests": None}, round=2) for side in _SIDES]
+
+    def wishes(self) -> list[Wish]:
+        series = dict(zip(_SIDES, self.sides, strict=True))
+        missing = (
+            [w for w in one if w.purpose not in series[w.side].watches] for one in self.stages()
+        )
+        return next(filter(None, missing), [])
+
+    def _is_slower(self, name: str) -> bool:
+        before, after = (tests[name].seconds for tests in (self.old, self.new))
+        return after > max(SLOWER_TIMES * before, before + SLOWER_S)
+
+    def sorted(self) -> Suite:
+        flaky = list(filter(self.is_flaky, self.suspects))
+        later = {name: _outcome(self.new, name) for name in _named(self.old, "passed")}
+        passing = [name for name in later if later[name] == "passed" and name in self.new]
+        return Suite(
+            passing=len(passing),
+            newly_failing=[name for name in self.suspects if name not in flaky],
+            already_failing=[n for n in _named(self.new, *_RED) if n not in self.suspects],
+            fixed=[n for n in _named(self.old, *_RED) if _outcome(self.new, n) == "passed"],
+            vanished=[name for name in later if later[name] is None],
+            newly_skipped=[name for name in later if later[name] == "skipped"],
+            flaky=flaky,
+            slower=list(filter(self._is_slower, passing)),
+        )
+
+
+def _failure(seen: Suites, name: str) -> Finding:
+    test, before = seen.new[name], _outcome(seen.old, name)
+    what = "newly fails" if before == "passed" else "is new, and fails" if not before else "fails"
+    where = f" at {test.where}" if test.where else ""
+    details = []
+    if _reds(seen.new_alone, name) == {False}:
+        details.append("It passes alone, and fails in each run of the whole suite.")
+    message = f"{name} {what}{where}: {one_line(test.message, 400)}"
+    return Finding(kind="test", key=name, message=message, fails=True, details=details)
+
+
+def _findings(seen: Suites, suite: Suite) -> Iterator[Finding]:
+    yield from (_failure(seen, name) for name in suite.newly_failing)
+    for name in suite.vanished:
+        yield Finding(kind="lost-test", key=name, message=f"{name} has vanished")
+    for name in suite.newly_skipped:
+        test = next(seen.new[place] for place in (name, *_holders(name)) if place in seen.new)
+        message = f"{name} is newly skipped: {one_line(test.message, 200)}"
+        yield Finding(kind="lost-test", key=name, message=message)
+    for name in suite.slower:
+        before, after = (tests[name].seconds for tests in (seen.old, seen.new))
+        message = f"{name} took {after:.2f} s against {before:.2f} s, in one run each"
+        yield Finding(kind="speed", key=name, message=message)
+
+
+def _compare(pair: Pair) -> Iterator[Statement]:
+    seen = Suites(pair)
+    if not pair.run.is_gated:
+        return
+    if not pair.candidate.pilot or seen.wishes():
+        yield Untested("its tests: they were not all run, or run again", blocks=True)
+        return
+    yield (suite := seen.sorted())
+    yield from _findings(seen, suite)
+    for names, what in (
+        (suite.already_failing, "Already failing in the baseline"),
+        (suite.fixed, "Fixed"),
+        (suite.flaky, "Flaky, since running them again gave another outcome"),
+    ):
+        yield from [Remark(f"{what}: {listed(names)}.")] if names else []
+    if count := len({*_named(seen.old, "not run"), *_named(seen.new, "not run")}):
+        yield Untested(f"{count} of the tests, which pytest did not get to", blocks=True)
+    if lost := len(suite.vanished + suite.newly_skipped):
+        yield Untested(f"{lost} of the baseline's passing tests, which no longer run")
+    if not (suite.passing or suite.newly_failing):
+        yield Untested("anything: no test passes in both rows", blocks=True)
+    yield Untested("what its tests do not assert: a suite's results and memory are not compared")
+
+
+CHECK = Check(
+    {"test": "fails tests", "lost-test": "no longer runs some tests"},
+    _compare,
+    severity=6,
+    judges=("suites",),
+    wishes=lambda pair: Suites(pair).wishes(),
+)

@@ -1,0 +1,129 @@
+"""From what was asked for to a request, which names the project's root and its matrix."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from torchmatrix.basics import project
+from torchmatrix.basics.errors import UsageError
+from torchmatrix.config.builtins import BUILTINS
+from torchmatrix.plan.rows import Choices
+from torchmatrix.records.run import Request
+from torchmatrix.workflow.asked import Asked
+from torchmatrix.workflow.named_sides import SideNamer, rebased
+
+_DEFAULT_FILES = (Path("matrix.yaml"), Path("matrix.yml"))
+
+
+def _given(**keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value}
+
+
+def _script(asked: Asked) -> Path | None:
+    if not asked.workload or asked.workload in BUILTINS:
+        return None
+    path = Path(os.path.abspath(os.path.expanduser(asked.workload)))
+    is_python = path.suffix in (".py", ".ipynb") or (
+        path.is_file() and not os.access(path, os.X_OK)
+    )
+    return path if is_python or not asked.may_be_a_program else None
+
+
+def _command(words: list[str]) -> dict[str, Any]:
+    if words[0] in ("uv", "poetry", "pipenv", "pdm") and words[1:2] == ["run"]:
+        if not words[2:] or words[2].startswith("-"):
+            raise UsageError(f"each side has its own environment. Leave out `{words[0]} run`.")
+        words = ["python", *words[2:]] if words[2].endswith(".py") else words[2:]
+    module = words[words.index("-m") + 1 :][:1] if "-m" in words[:4] else []
+    name = Path([*module, words[0]][0]).name
+    if name in ("pytest", "py.test"):
+        return {"tests": words, "name": "pytest"}
+    script = next((Path(word).stem for word in words if word.endswith(".py")), None)
+    return {"command": words, "name": (script if re.match("python", name) else None) or name}
+
+
+def _workload(asked: Asked, root: Path, cwd: Path) -> dict[str, Any]:
+    keys = _given(max_steps=asked.max_steps, mounts=[rebased(m, root) for m in asked.mount])
+    if asked.workload in BUILTINS:
+        return {"builtin": asked.workload, **_given(args=asked.args), **keys}
+    keys.update({} if cwd == root else {"cwd": os.path.relpath(cwd, root)})
+    if not (script := _script(asked)):
+        return {**_command([asked.workload or "", *asked.args]), **keys}
+    if not script.exists() and script.suffix not in (".py", ".ipynb"):
+        raise UsageError(
+            f"there is no {asked.workload}. Name a script or a built-in ({', '.join(BUILTINS)}), "
+            "or put a command after `--`."
+        )
+    return {"script": os.path.relpath(script, root), **_given(args=asked.args), **keys}
+
+
+def _root_and_cwd(script: Path | None) -> tuple[Path, Path]:
+    here = Path.cwd()
+    root = project.root_of(here)
+    if not script or (script.is_relative_to(root) and project.can_be_copied(root)):
+        return root, here
+    root = project.root_of(script.parent)
+    if here.is_relative_to(root):
+        return root, here
+    return root, root if root.is_relative_to(here) else script.parent
+
+
+def _rows(asked: Asked, root: Path) -> dict[str, Any]:
+    script = _script(asked)
+    namer = SideNamer(
+        root,
+        start=script.parent if script else Path.cwd(),
+        takes_project=not (asked.requirements or asked.workload in BUILTINS),
+        in_containers=asked.settings.get("engine") in ("docker", "apptainer"),
+    )
+    defaults = _given(
+        packages=[rebased(p, root) if p.startswith(".") else p for p in asked.packages],
+        requirements=[rebased(file, root) for file in asked.requirements],
+        **asked.model_dump(include={"python", "threads", "extras", "groups"}),
+    )
+    rows = namer.rows(asked.baseline, asked.candidates, asked.index)
+    return {"environments": rows, "defaults": defaults}
+
+
+def _refuse_halves(asked: Asked) -> None:
+    if (asked.max_steps or asked.mount) and not asked.workload:
+        raise UsageError(
+            "--max-steps and --mount go with a script. Name one, or use the file's keys."
+        )
+    if asked.candidates and asked.config:
+        raise UsageError("-c and --to both name the rows. Leave one out.")
+    if asked.candidates and not asked.workload:
+        raise UsageError(
+            f"name a script to check, a command after `--`, or a built-in: {', '.join(BUILTINS)}."
+        )
+    of_rows = {
+        "baseline",
+        "index",
+        "packages",
+        "requirements",
+        "python",
+        "threads",
+        "extras",
+        "groups",
+    }
+    wants_rows = asked.model_dump(include=of_rows, exclude_defaults=True)
+    if not asked.candidates and (wants_rows or (asked.workload and not asked.config)):
+        raise UsageError("there is no candidate. Name the version to try, such as `--to 2.7.1`.")
+
+
+def request_for(asked: Asked) -> Request:
+    _refuse_halves(asked)
+    if asked.candidates:
+        file, (root, cwd) = None, _root_and_cwd(_script(asked))
+    else:
+        file = asked.config or next(filter(Path.exists, _DEFAULT_FILES), None)
+        root = cwd = Path(os.path.abspath(file.parent if file else ""))
+    inline = {"workloads": [_workload(asked, root, cwd)]} if asked.workload else {}
+    return Request(
+        command=asked.command,
+        root=str(file.parent) if file else os.path.relpath(root),
+        file=file.name if file else None,
+        overrides={**inline, **(_rows(asked, root) if asked.candidates else {}), **asked.settings},
+        choices=Choices(only=asked.only, as_declared=asked.as_declared, control=asked.control),
+    )

@@ -1,0 +1,124 @@
+"""Commands and notebooks get all that scripts get."""
+
+import json
+import sys
+
+import pytest
+
+from torchmatrix.measure import output
+
+SIDES = ["--from", "2.6.0", "--to", "2.7.1"]
+# As torchrun does, but its store would listen on every address.
+LAUNCHER = """
+import os, subprocess, sys
+ranks = [subprocess.Popen([sys.executable, "rank.py"], env={**os.environ, "RANK": n}) for n in "01"]
+if any([rank.wait() for rank in ranks]):
+    raise subprocess.CalledProcessError(1, "a rank")
+"""
+RANK = """
+import os, torch
+is_odd_one = os.environ["RANK"] == "1" and os.environ["PLANT"]
+model = torch.nn.Linear(4, 1)
+for step in range(3):
+    loss = model(torch.rand(8, 4) * (2 if is_odd_one == "data" else 1)).square().mean()
+    loss.backward()
+assert is_odd_one != "crash", "lost"
+"""
+
+
+def notebook(*cells):
+    outputs = [{"output_type": "stream", "name": "stdout", "text": "loss: 1"}]
+    code = [{"cell_type": "code", "source": cell, "outputs": outputs} for cell in cells]
+    return json.dumps({"cells": [{"cell_type": "markdown", "source": "# A"}, *code], "nbformat": 4})
+
+
+def test_every_python_of_a_command_is_seeded_and_watched(project):
+    project.write(
+        "inner.py",
+        """
+        import torch, warnings
+        NEW = torch.__version__ == "2.7.1"
+        NEW and warnings.warn("gone soon", DeprecationWarning)
+        data = b"x" * (150_000_000 if NEW else 1)
+        print("loss:", torch.rand())
+        """,
+    )
+    done = project.run(
+        "check", *SIDES, "--repeats", "3", "--", "sh", "-c", "python inner.py; true", expect=1
+    )
+    result = done.results["torch2.7.1"]
+    assert [f["kind"] for f in result["findings"] if f["kind"] != "speed"] == ["memory", "warning"]
+    assert result["computed"]["outcome"] == "identical" and "at inner.py:3" in done.text
+
+
+def test_ranks_are_compared_one_by_one_and_a_crash_is_the_ranks_own(project, real_torch):
+    project.write("launch.py", LAUNCHER)
+    project.write("rank.py", RANK)
+    project.matrix(
+        defaults={"interpreter": real_torch},
+        environments=[{"name": name, "env": {"PLANT": name}} for name in ("no", "data", "crash")],
+        workloads=[{"command": "python launch.py"}],
+        repeats=1,
+    )
+    results = project.run("check", expect=1).results
+    assert results["crash"]["reason"] == "rank.py:7: AssertionError: lost (in rank 1)"
+    assert "(rank.py:5, rank 1)" in results["data"]["findings"][0]["message"]
+
+
+def test_a_launchers_banner_is_not_the_error():
+    stderr = (
+        'Traceback (most recent call last):\n  File "/env/bin/torchrun", line 8, in <module>\n'
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n=====\n"
+        "\n--- rank 0 ---\n[rank0]: Traceback (most recent call last):\n"
+        '[rank0]:   File "train.py", line 9, in <module>\n'
+        "[rank0]: RuntimeError: [pair.cc:534] Connection closed by peer\n"
+        "\n--- rank 1 ---\n[rank1]: Traceback (most recent call last):\n"
+        '[rank1]:   File "train.py", line 7, in <module>\n[rank1]: KeyError: 3\n'
+    )
+    assert output.error(stderr) == ("KeyError: 3 (in rank 1)", "train.py:7")
+
+
+def test_a_command_that_leaves_the_rows_environment_does_not_pass(project):
+    done = project.run("check", *SIDES, "--", sys.executable, "-c", "print(1)", expect=4)
+    assert "and not with this row's" in done.text
+
+
+def test_a_notebook_runs_cell_by_cell_in_its_own_folder(project):
+    project.write("notes/factor.txt", "3")
+    start = "%matplotlib inline\n!pip install torch\nimport torch\nNEW = torch.__version__ > '2.7'"
+    cells = [start, "%%time\nfactor = int(open('factor.txt').read())", "factor + NEW"]
+    project.write("notes/a.ipynb", notebook(*cells))
+    done = project.run("check", "notes/a.ipynb", *SIDES, "--repeats", "3", expect=1)
+    assert "a number went from 3 to 4" in done.text
+    project.write("notes/a.ipynb", notebook(start, "x = 1\nassert not NEW"))
+    done = project.run("check", "notes/a.ipynb", *SIDES, expect=1)
+    assert "notes/a.ipynb, cell 3:2: AssertionError" in done.text
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('{"cells": [\n<<<<<<<', "a.ipynb:2: this is not a notebook"),
+        (notebook(), "no Python to run"),
+    ],
+)
+def test_a_notebook_that_cannot_run_is_refused(project, text, said):
+    project.write("a.ipynb", text)
+    assert said in project.run("check", "a.ipynb", *SIDES, expect=2).text
+
+
+def test_the_baselines_checkpoints_are_tried_in_the_candidate(project):
+    code = """
+        import os, pickle, torch
+        state = {"step": 1, **({"decay": True} if torch.__version__ == "2.7.1" else {})}
+        if os.path.exists("last.pkl"):
+            saved = pickle.load(open("last.pkl", "rb"))
+            state = {key: saved[key] for key in state}
+        pickle.dump(state, open("last.pkl", "wb"))
+        """
+    project.write("train.py", code)
+    done = project.run("check", "train.py", *SIDES, "--repeats", "3", expect=1)
+    assert "it fails on the baseline's last.pkl: train.py:5: KeyError: 'decay'" in done.text
+    project.write("train.py", "open('last.pkl', 'x').close()")
+    done = project.run("check", "train.py", *SIDES, "--repeats", "3")
+    assert "the baseline cannot run with those there" in done.text
