@@ -40,7 +40,6 @@ class Job:
     """A file from a run of the baseline: its operator calls, or the files that it wrote."""
     wait_for_torch: bool = True
     """A script's clock starts after it has imported torch."""
-    spare_bytes: int = 0
     device: str = "cpu"
     env: dict[str, str] = field(default_factory=dict)
     project: str | None = None

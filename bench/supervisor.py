@@ -9,7 +9,6 @@ import bisect
 import contextlib
 import dataclasses
 import json
-import mmap
 import os
 import select
 import shutil
@@ -42,7 +41,6 @@ class Group:
         self.child: subprocess.Popen[bytes] | None = None
         self.watch: Watch | None = None
         self.placement: cores.Placement | None = None
-        self.spare: mmap.mmap | None = None
         self.stdout, self.stderr, self.events = Capture(), Capture(), Capture()
         self.pipes: dict[int, Capture] = {}
         self.go = -1
@@ -73,19 +71,7 @@ class Group:
         self.effort_at_start = processes.effort(self.child.pid)
         self._answer()
 
-    def warm_memory(self) -> None:
-        """A virtual machine gives free pages back to its host, and the next to touch one waits.
-
-        So some are touched now, and freed just before the clock starts.
-        """
-        if pages := self.job.spare_bytes // mmap.PAGESIZE:
-            with contextlib.suppress(OSError):
-                self.spare = mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE)
-                self.spare[:: mmap.PAGESIZE] = bytes(pages)
-
     def take_turn(self, seconds: float | None, core: int | None) -> None:
-        if self.spare is not None:
-            self.spare.close()
         if core is not None and self.placement and not self.has_a_core:
             self.has_a_core = True
             self.placement.share(core)
@@ -335,7 +321,6 @@ def main() -> None:
     group = Group(job, scratch)
     try:
         group.get_ready()
-        group.warm_memory()
         _say(Progress(group.has_ended(), cores.last_used(group.child.pid) if group.child else None))
         while order := _listen():
             turn = Turn(**order)

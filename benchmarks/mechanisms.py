@@ -11,7 +11,6 @@ STEPS = (240, 300)
 ONE_THREAD = {
     "all on": Variant({}),
     "no short turns (250 ms)": Variant({"turn_s": 0.25}),
-    "no warm memory": Variant({"spare_bytes": 0}),
     "no tail": Variant({}, has_tail=False),
     "no one core": Variant({"one_core": False}),
 }

@@ -193,7 +193,7 @@ def test_options_override_the_file(files):
         ("workloads: [absent.py]", "there is no absent.py"),
         ("workloads: []", "is empty"),
         ("workloads: {builtin: ops, command: ls}", "exactly one of"),
-        ("workloads: {command: ls, max_steps: 3}", "cannot reach into a command"),
+        ("workloads: {tests: pytest, max_steps: 3}", "cannot cut a test suite"),
         ("workloads: {command: ls, mounts: ..}", "must lie inside"),
         ("workloads: {command: ls, metrics: {a: '('}}", "not a regular expression"),
         ("workloads: {builtin: mnist-mlp, params: {epoch: 1}}", "Did you mean `epochs`?"),

@@ -274,11 +274,6 @@ def test_the_memory_limit_is_the_lowest_of_the_enclosing_cgroups(tmp_path):
     assert memory_limit("0::/other", tmp_path) is None
 
 
-def test_warmed_memory_follows_the_rows_growth_and_never_crowds_them():
-    assert decide(grows_by=4, peak_resident_bytes=10).spare_bytes == 8
-    assert decide(grows_by=20, peak_resident_bytes=25).spare_bytes == 5
-
-
 def test_longer_work_gets_longer_turns_within_bounds():
     lengths = [decide(seconds=seconds).turn_s for seconds in (0.01, 0.6, 600)]
     assert lengths == pytest.approx([0.02, 0.03, 0.05])

@@ -121,7 +121,7 @@ class Passes:
         for contender in order.sample(contenders, len(contenders)):
             name, job = contender.row.name, self._entry("samples", contender, number).job
             waits = pilots[name].imported_torch is not False
-            job = replace(job, wait_for_torch=waits, spare_bytes=schedule.spare_bytes)
+            job = replace(job, wait_for_torch=waits)
             job.instruments.update(instruments or {})
             turn_s = lengths[name] if schedule.turns else None
             job = replace(job, turn_s=turn_s if schedule.at_steps else None)

@@ -19,7 +19,6 @@ TURNS_IN_A_SAMPLE = 20
 GPU_TURN_S = 0.15
 CUDA_CONTEXT_BYTES = 600e6
 MOST_MEMORY_SHARE = 0.6
-MOST_SPARE_BYTES = 512 * 2**20
 MOST_AT_ONCE = 4
 MOST_WAITING_SHARE = 0.25
 COLLISION = "the rows need the same port, file, lock or GPU"
@@ -37,8 +36,6 @@ class Schedule(Model):
     one_core: bool = False
     starts_at_once: bool = False
     """The steady steps decide, so the rows run side by side until then."""
-    spare_bytes: int = 0
-    """Memory that each row's supervisor warms for it."""
     why_whole: str | None = None
     caveat: str | None = None
 
@@ -91,9 +88,6 @@ def decide(
         return _on_a_gpu(wish, rows, pilots, host)
     if (reason := _against_turns(usages, host)) and wish == "auto":
         return Schedule(turns=False, why_whole=reason)
-    # Twice the growth, because the kernel does not hand out just the pages that were freed last.
-    wanted = 2 * max((pilot.memory_bytes or 0 for pilot in pilots), default=0)
-    spare = min(wanted, MOST_SPARE_BYTES, _room_bytes(usages, host) / len(rows))
     turn_s = min((pilot.seconds or 0 for pilot in pilots), default=0) / TURNS_IN_A_SAMPLE
     turn_s = min(max(turn_s, SHORTEST_TURN_S), LONGEST_TURN_S)
     is_parallel = any(usage.processes > 1 or (usage.cpu_peak or 0) > 1.2 for usage in usages)
@@ -103,7 +97,6 @@ def decide(
         turn_s=2 * turn_s if is_parallel else turn_s,  # several threads take longer to wake
         one_core=not is_parallel and all(usage.one_thread for usage in usages),
         starts_at_once=is_gated and trains and untimed_at_once(rows, pilots, host) >= len(rows),
-        spare_bytes=max(0, int(spare)),
         caveat=reason and f"takes turns as asked, but its times may be wrong: {reason}.",
     )
 

@@ -26,7 +26,7 @@ def results_table(summary: Summary, results: list[Result]) -> Table:
     shown = [n for n in ("accuracy", "loss") if any(n in result.metrics for result in results)][:1]
     rows = []
     for result in results:
-        speed = "baseline" if result.environment == summary.baseline else result.speed
+        speed: str | None = "baseline" if result.environment == summary.baseline else result.speed
         if summary.verdict and result.timing and result.timing.steady.speed:
             speed = "see its steps"
         rows.append(

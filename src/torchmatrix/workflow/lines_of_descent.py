@@ -81,14 +81,10 @@ def descent_of(rows: list[Keys], root: Path, ends: Run) -> Descent:
         return Descent(_commits(root, first["ref"], last["ref"]), "commit")
     name = name_of(moved[0])
     probes = [record.probe for record in ends.environments.values()]
-    versions = [probe and probe.packages.get(name, "").partition("+")[0] for probe in probes]
+    old, new = (probe.packages.get(name, "").partition("+")[0] if probe else "" for probe in probes)
     if name == "torch":
-        return Descent(
-            releases_between(first.get("torch") or versions[0], last["torch"]), is_torch=True
-        )
-    if not all(versions) or (low := Version(versions[0] or "")) >= (
-        high := Version(versions[1] or "")
-    ):
+        return Descent(releases_between(first.get("torch") or old, last["torch"]), is_torch=True)
+    if not (old and new) or (low := Version(old)) >= (high := Version(new)):
         raise UsageError(f"the baseline must have an earlier {name} than --to {moved[0]}.")
     between = [version for version in indexes.releases_of(name) if low < version < high]
     return Descent([f"{name}=={version}" for version in (low, *between, high)])

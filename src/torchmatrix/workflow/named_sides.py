@@ -61,7 +61,7 @@ class SideNamer:
     def project_file(self) -> str | None:
         folders = (f for f in (self.start, *self.start.parents) if f.is_relative_to(self.root))
         found = next(filter(None, map(dependency_file, folders)), None)
-        return found and str(found.relative_to(self.root))
+        return str(found.relative_to(self.root)) if found else None
 
     def _has_torch(self, interpreter: str) -> bool:
         with contextlib.suppress(UsageError):

@@ -28,8 +28,9 @@ def _wishes(pair: Pair) -> list[Wish]:
         return []
     if own and (not _has_trouble(own) or PURPOSE in pair.baseline.watches):
         return []
-    side = "baseline" if own else "candidate"
-    return [Wish(side, PURPOSE, {"old_files": load}, {"old_files": write})]
+    return [
+        Wish("baseline" if own else "candidate", PURPOSE, {"old_files": load}, {"old_files": write})
+    ]
 
 
 def _finding(key: str, message: str, fails: bool = True) -> Finding:
