@@ -9,6 +9,11 @@ import pytest
 from markdown_it import MarkdownIt
 from support.summaries import MARKUP, with_everything
 
+from torchmatrix.analysis.results import noise
+from torchmatrix.analysis.summary import Ratio
+from torchmatrix.basics.text import change_text
+from torchmatrix.config.settings import Gate
+from torchmatrix.report.figures import interval
 from torchmatrix.report.files import in_format
 
 
@@ -37,3 +42,9 @@ def test_users_text_stays_text_in_junit():
     assert [element.tag for element in root.iter()] == [element.tag for element in plain.iter()]
     assert f"{MARKUP}boom" in root.find("*/testcase[3]/failure").get("message")
     assert root.find("*/testcase").get("name") == f"{MARKUP}old"
+
+
+def test_extreme_figures_stay_readable():
+    assert change_text(1e-30, 4e9) == "4e+39 times as much" and change_text(4, 5) == "+25.00%"
+    assert interval(Ratio(ratio=2, ratio_low=1e-21, ratio_high=5e21)) == "2.000 [0.000, 5e+21]"
+    assert noise.judge({"a": [(1.0, 1.0)] * 3}, Gate(), False).unmoved == {"a": "±0"}

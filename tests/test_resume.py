@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -276,3 +277,16 @@ def test_whether_a_ratio_holds(factors, noise, speeds, ratio):
     assert [change.time.speed for change in changes] == speeds
     assert [change.time.ratio for change in changes] == pytest.approx(factors)
     assert [change.ratio_holds for change in changes] == [None, ratio]
+
+
+@pytest.mark.parametrize("ignored", ["", "*.txt"])
+def test_output_that_is_redirected_into_the_project_does_not_stop_a_resume(project, ignored):
+    project.write(".gitignore", ignored)
+    project.write("train.py", "print(1)")
+    project.matrix(environments={"torch": "2.6.0"}, workloads="train.py", repeats=1)
+    command = f"{sys.executable} -m torchmatrix run"
+    for ending in ("> out.txt 2>&1", "--resume --repeats 2 >> out.txt", "--resume | tee b.txt"):
+        subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", f"{command} {ending}"], cwd=project.path, check=True
+        )
+    assert len(project.run("run", "--resume").lines()) == 2

@@ -25,6 +25,7 @@ def keys_of(spec, **values):
     return st.fixed_dictionaries({}, optional=values)
 
 
+MODES = "crash numbers random_stream metric not_learning speed checkpoint test lost_test".split()
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=5)
 TIME = numbers(1e-9, 2000, ",s, min,h")
 FIGURES = st.dictionaries(TEXT, numbers(1e-12, 1e12), min_size=2, max_size=3)
@@ -42,6 +43,8 @@ WRITTEN = keys_of(
         rtol=numbers(0, 1e300),
         atol=numbers(0, 1e300),
         warnings=words("report fail ignore"),
+        metrics=st.dictionaries(TEXT, numbers(0, 99, "%"), max_size=2),
+        **dict.fromkeys(MODES, words("fail report off")),
     ),
     timeout=TIME,
     seed=st.integers(0, 2**31 - 1).map(str),
@@ -72,6 +75,9 @@ def test_any_settings_of_a_file_are_read_back_as_they_were_stored(written):
     stored = spec.settings().model_dump_json()
     read = Settings.model_validate_json(stored).model_dump()
     assert read["gate"].pop("sets_rtol") == ("rtol" in written.get("gate", {}))
+    assert read["gate"].pop("accepted") == []
+    modes = read["gate"].pop("modes")
+    read["gate"].update({key: modes.get(key.replace("_", "-")) for key in MODES})
     assert read == spec.model_dump()
 
 

@@ -2,17 +2,21 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from statistics import fmean
 
 from torchmatrix.analysis import probes, stats
+from torchmatrix.analysis.checks import VERBS
 from torchmatrix.analysis.compare import describe
 from torchmatrix.analysis.speed import ratio_of
-from torchmatrix.analysis.summary import Ratio
+from torchmatrix.analysis.summarise import summarise
+from torchmatrix.analysis.summary import Ratio, Summary, Verdict
 from torchmatrix.basics.model import Model
 from torchmatrix.basics.text import listed, one_line
+from torchmatrix.config.settings import Settings
 from torchmatrix.plan.rows import PlannedRow
-from torchmatrix.records.run import IGNORED, RowRecord, Run
+from torchmatrix.records.run import IGNORED, OUTPUT, RowRecord, Run
 from torchmatrix.records.series import Series, series_of
 from torchmatrix.records.store import Stored
 
@@ -20,6 +24,7 @@ WEAKER = (
     "Weaker evidence: the two runs are unpaired, so anything else that changed between them, such "
     "as the machine's load, is in these times and not in their intervals."
 )
+_HAVE_KEYS = {"memory", "warning"}
 
 
 class Change(Model):
@@ -40,10 +45,32 @@ class Changes(Model):
     differences: list[str]
     changes: list[Change]
     not_compared: list[str]
+    verdict_before: Verdict | None = None
+    verdict_after: Verdict | None = None
+    gates: list[str] = []
+    """The rows whose verdict changed, where there are several."""
+    new_findings: list[str] = []
+    gone_findings: list[str] = []
 
 
 def _log_ratios(row: Series, baseline: Series) -> list[float]:
     return [math.log((b.seconds or 1) / (a.seconds or 1)) for a, b in row.paired_with(baseline)]
+
+
+def _settings(settings: Settings) -> dict[str, str]:
+    gate = settings.gate
+    found = {
+        **settings.model_dump(include={"repeats", "max_time", "timeout", "margin"}),
+        "gate.memory": gate.memory,
+        "gate.rtol": gate.rtol if gate.sets_rtol else "default",
+        "gate.atol": gate.atol,
+        "gate.warnings": gate.warnings,
+        **{f"gate.{kind}": gate.modes.get(kind, "default") for kind in {*VERBS} - _HAVE_KEYS},
+        "gate's mode for memory": gate.modes.get("memory", "default"),
+        **{f"gate.metrics.{name}": rule for name, rule in gate.metrics.items()},
+        **{f"accepted, {e.kind} {e.key} of {e.workload}": e.sizes or "yes" for e in gate.accepted},
+    }
+    return {name: str(value) for name, value in sorted(found.items())}
 
 
 def _conditions(results: Stored) -> dict[str, str]:
@@ -60,6 +87,8 @@ def _conditions(results: Stored) -> dict[str, str]:
         "workloads": "shortened by --quick" if run.settings.quick else "in full",
         "state": "finished" if run.finished else "unfinished",
         "torchmatrix": run.version,
+        "commit": re.sub(r"(?<=^\w{10})\w+", "", run.commit or "none"),
+        **_settings(run.settings),
     }
 
 
@@ -100,7 +129,7 @@ def changed_files(before: Run, after: Run) -> list[str]:
     """Ignored files come and go beside a run, so only those that both runs had are compared."""
     old, new = before.hashes, after.hashes
     names = [n for n in {**old, **new} if not n.endswith(IGNORED) or (n in old and n in new)]
-    return [name for name in names if old.get(name) != new.get(name)]
+    return [n for n in names if old.get(n) != new.get(n) and OUTPUT not in (old.get(n), new.get(n))]
 
 
 def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:
@@ -112,6 +141,8 @@ def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:
         obstacle = None
         if result.status != "ok":
             obstacle = f"{result.status} ({one_line(result.reason or '', 200)})"
+        elif not result.timed:
+            obstacle = "not timed"
         elif not result.mean_s:
             obstacle = "on mixed hardware" if result.n else "without a round"
         found[workload.name, row.name] = obstacle
@@ -127,6 +158,32 @@ def _not_compared(before: Stored, after: Stored) -> dict[tuple[str, str], str]:
         for (workload, row), (first, second) in states.items()
         if first or second
     }
+
+
+def _findings(summary: Summary) -> dict[tuple[str, str, str], str]:
+    """Those that fail, or would. A row may have another name in the other run."""
+    return {
+        (result.workload, f.kind, f.key): f"{f.kind}, in {result.environment}: {f.message}"
+        for result in summary.candidates
+        for f in result.findings
+        if summary.verdict and (f.fails or f.waived)
+    }
+
+
+def _with_verdicts(changes: Changes, before: Summary, after: Summary) -> Changes:
+    old, new = _findings(before), _findings(after)
+    first, second = (
+        {f"{r.environment}, on {r.workload}": r.gate or "" for r in s.candidates if s.verdict}
+        for s in (before, after)
+    )
+    shared = {name: gate for name, gate in first.items() if name in second and len(second) > 1}
+    return changes.but(
+        verdict_before=before.verdict,
+        verdict_after=after.verdict,
+        gates=probes.moved(shared, {name: second[name] for name in shared}, ": "),
+        new_findings=[text for key, text in new.items() if key not in old],
+        gone_findings=[text for key, text in old.items() if key not in new],
+    )
 
 
 def compare_runs(before: Stored, after: Stored) -> Changes:
@@ -161,4 +218,5 @@ def compare_runs(before: Stored, after: Stored) -> Changes:
             )
         changes.append(change)
     differences = run_differences(before, after)
-    return Changes(differences=differences, changes=changes, not_compared=[*left_out.values()])
+    found = Changes(differences=differences, changes=changes, not_compared=[*left_out.values()])
+    return _with_verdicts(found, summarise(before), summarise(after))

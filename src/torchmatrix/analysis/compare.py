@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterable
 from statistics import fmean, median
 
-from torchmatrix.analysis import phases, probes, stats
-from torchmatrix.analysis.checks import VERBS, checks_for, is_timed, notices, speed
+from torchmatrix.analysis import gate, phases, probes, stats
+from torchmatrix.analysis.checks import VERBS, checks_for, notices, speed
 from torchmatrix.analysis.insights import operators
 from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
 from torchmatrix.analysis.summary import Computed, Finding, Result, Suite, Verdict
@@ -30,10 +31,12 @@ def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> R
     samples = list(series.rounds.values())
     by_hardware = series.times_by_hardware()
     mixed = len(by_hardware) > 1
-    times = [] if mixed else series.times
+    is_timed = run.is_timed(workload)
+    times = series.times if is_timed and not mixed else []
     spread = stats.variance(times) if len(times) > 1 else None
     memory = [sample.memory_bytes for sample in samples if sample.memory_bytes is not None]
-    names = dict.fromkeys(name for sample in samples for name in sample.metrics)
+    giving = samples if samples or is_timed or not series.pilot else [series.pilot]
+    names = dict.fromkeys(name for sample in giving for name in sample.metrics)
     return Result(
         workload=workload.name,
         environment=row.name,
@@ -41,36 +44,45 @@ def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> R
         reason=failure and ": ".join(filter(None, [failure.where, failure.message])),
         log=failure and failure.log,
         n=len(samples),
-        timed=is_timed(run, workload),
+        timed=is_timed,
         mean_s_by_hardware={name: fmean(own) for name, own in by_hardware.items() if mixed},
         mean_s=fmean(times) if times else None,
         median_s=median(times) if times else None,
         variance_s2=spread,
         stdev_s=spread and math.sqrt(spread),
-        timing=phases.timing(series),
+        timing=phases.timing(series) if is_timed else None,
         startup_s=series.pilot and series.pilot.startup_s,
         memory_bytes=median(memory) if memory else None,
-        metrics={n: _mean([s.metrics[n] for s in samples if n in s.metrics]) for n in names},
+        metrics={n: _mean([s.metrics[n] for s in giving if n in s.metrics]) for n in names},
     )
+
+
+def _computed(said: list[Statement], findings: list[Finding]) -> Computed | None:
+    """Metrics are judged by checks of their own, which know if one is past its tolerance."""
+    computed = next((statement for statement in said if isinstance(statement, Computed)), None)
+    has_changed = any(f.kind in ("numbers", "metric") and (f.fails or f.waived) for f in findings)
+    if computed and has_changed and computed.outcome == "within-tolerance":
+        return computed.but(outcome="changed")
+    return computed
 
 
 def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
     """The one place where a row passes or fails."""
     findings = [statement for statement in said if isinstance(statement, Finding)]
     untested = [statement for statement in said if isinstance(statement, Untested)]
-    gate: Verdict = "inconclusive" if any(gap.blocks for gap in untested) else "pass"
+    verdict: Verdict = "inconclusive" if any(gap.blocks for gap in untested) else "pass"
     if any(finding.fails for finding in findings):
-        gate = "fail"
+        verdict = "fail"
     return result.but(
-        gate=gate if has_gate else None,
+        gate=verdict if has_gate else None,
         findings=sorted(findings, key=lambda f: (not f.fails, list(VERBS).index(f.kind))),
         notes=[statement.text for statement in said if isinstance(statement, Remark)],
         not_tested=[gap.text for gap in untested if gap.text],
         undecided=[name for gap in untested for name in gap.numbers],
         needs_rounds=any(
-            gap.needs_rounds and not (gap.blocks and gate == "fail") for gap in untested
+            gap.needs_rounds and not (gap.blocks and verdict == "fail") for gap in untested
         ),
-        computed=next((statement for statement in said if isinstance(statement, Computed)), None),
+        computed=_computed(said, findings),
         suite=next((statement for statement in said if isinstance(statement, Suite)), None),
     )
 
@@ -95,20 +107,27 @@ def _crash(failure: Failure, baseline: Series) -> Finding:
     )
 
 
+def _gated(pair: Pair, kind: str, said: Iterable[Statement]) -> Iterable[Statement]:
+    return gate.applied(pair, kind, said) if pair.run.is_gated else said
+
+
 def compare(pair: Pair) -> Result:
     run, baseline, series = pair.run, pair.baseline, pair.candidate
     result = describe(pair.workload, pair.row, series, run)
     baseline_works = describe(pair.workload, run.plan.baseline_row, baseline, run).status == "ok"
     said: list[Statement] = [Untested(blocks=True)]
     if series is baseline or not (baseline_works and baseline.pilot):
-        said += [statement for check in checks_for(pair) for statement in check.alone(pair)]
+        said += [s for c in checks_for(pair) for s in _gated(pair, c.kind, c.alone(pair))]
     elif lost := _lost_packages(pair, result.reason or ""):
         reason = f"{listed(lost)} could not be installed beside its torch: {result.reason}"
         result = result.but(status="build-failed", reason=reason)
     elif result.status == "ok":
-        said = [statement for check in checks_for(pair) for statement in check.compare(pair)]
+        said = [s for c in checks_for(pair) for s in _gated(pair, c.kind, c.compare(pair))]
         explanation = operators.explain(baseline.profile, series.profile)
-        result = speed.with_ratios(result, pair).but(explanation=explanation)
+        result = speed.with_ratios(result, pair) if pair.is_timed else result
+        result = result.but(explanation=explanation)
     elif series.failure and result.status != "build-failed":
-        said.append(_crash(series.failure, baseline))
+        said = list(_gated(pair, "crash", [_crash(series.failure, baseline)]))
+        if not any(isinstance(statement, Finding) and statement.fails for statement in said):
+            said.append(Untested(f"all else in {pair.row.name}, which crashes"))
     return _decided(result, said, has_gate=series is not baseline)

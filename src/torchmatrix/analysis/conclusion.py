@@ -1,5 +1,7 @@
 """The result in one plain sentence."""
 
+from collections import Counter
+
 from torchmatrix.analysis.checks import VERBS
 from torchmatrix.analysis.speed import in_words
 from torchmatrix.analysis.summary import Result, Verdict
@@ -34,7 +36,9 @@ def of_run(baseline: str, candidates: list[Result], margin: float) -> str:
             continue
         rows, plural = _rows(group)
         state = {
-            "same": f"the same in speed, to within {margin * 100:g}%",
+            "same": f"the same in speed, to within {margin * 100:g}%"
+            if all(result.word == "same" for result in group)
+            else f"within the margin of {margin * 100:g}%",
             "unclear": "not settled",
         }.get(speed, in_words(group[0]) if len(group) == 1 else speed)
         workloads = list(dict.fromkeys(result.workload for result in group))
@@ -48,6 +52,18 @@ def of_run(baseline: str, candidates: list[Result], margin: float) -> str:
     return f"Against {baseline}: {'; '.join(clauses)}."
 
 
+def _of_a_pass(baseline: str, candidates: list[Result]) -> str:
+    rows, waived = _rows(candidates)[0], [f for r in candidates for f in r.findings if f.waived]
+    if crashed := [result for result in candidates if result.status != "ok"]:
+        return f"The gate lets it pass, but the workload crashes in {_rows(crashed)[0]}."
+    counts = Counter("accepted" if finding.accepted else "reported" for finding in waived)
+    known = listed(f"{count} {how} finding{'s' * (count > 1)}" for how, count in counts.items())
+    claim = f"{rows} can replace {baseline}{f', apart from {known}' if known else ''}."
+    if any(r.computed and r.computed.outcome == "not-observed" for r in candidates):
+        return f"No computed result was observed. In the rest, {claim}"
+    return f"In what was tested, {claim}"
+
+
 def of_check(verdict: Verdict, baselines: list[Result], candidates: list[Result]) -> str:
     baseline = baselines[0].environment if baselines else "the baseline"
     if verdict == "fail":
@@ -58,13 +74,12 @@ def of_check(verdict: Verdict, baselines: list[Result], candidates: list[Result]
         failures = "; ".join(f"{row} {listed(what)}" for row, what in list(kinds.items())[:4])
         return f"Against {baseline}, {failures}{'; and more' if len(kinds) > 4 else ''}."
     if verdict == "pass":
-        if any(r.computed and r.computed.outcome == "not-observed" for r in candidates):
-            rows = _rows(candidates)[0]
-            return f"No computed result was observed. In the rest, {rows} can replace {baseline}."
-        return f"In what was tested, {_rows(candidates)[0]} can replace {baseline}."
+        return _of_a_pass(baseline, candidates)
     if any(result.status != "ok" for result in baselines):
         return f"The baseline {baseline} does not work, so there is nothing to compare with."
-    if broken := [result for result in candidates if result.status != "ok"]:
+    if broken := [
+        result for result in candidates if result.status != "ok" and result.gate != "pass"
+    ]:
         return f"{_rows(broken)[0]} could not be tested."
     if not (open_results := [result for result in candidates if result.gate != "pass"]):
         return "The check did not run to its end."

@@ -1,7 +1,7 @@
 """What a check is given, and what it can say."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from torchmatrix.analysis.speed import Judge
@@ -9,6 +9,7 @@ from torchmatrix.analysis.summary import Computed, Finding, Suite
 from torchmatrix.config.matrix import Workload
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Run
+from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
 
 
@@ -28,6 +29,18 @@ class Pair:
     def does_same_work(self) -> bool:
         """`run` may compare rows whose parameters differ on purpose."""
         return self.run.is_gated or self.row.params == self.run.plan.baseline_row.params
+
+    @property
+    def is_timed(self) -> bool:
+        return self.run.is_timed(self.workload)
+
+    def with_rounds(self, stand_ins: Callable[[Series], list[Sample | None]]) -> "Pair":
+        """For a check that is not timed: uncounted runs take the place of rounds."""
+        baseline, candidate = (
+            replace(own, rounds={n: s for n, s in enumerate(stand_ins(own), 1) if s and s.seconds})
+            for own in (self.baseline, self.candidate)
+        )
+        return replace(self, baseline=baseline, candidate=candidate)
 
 
 @dataclass(frozen=True)
@@ -83,3 +96,8 @@ class Check:
     """Asked again and again before the rounds, until it is empty."""
     in_rounds: Callable[[Pair, int], dict[str, Any]] = lambda pair, number: {}
     """The instruments that a round has to carry."""
+
+    @property
+    def kind(self) -> str:
+        """The first that it gives. The gate's mode for that holds for the whole check."""
+        return next(iter(self.verbs), "")

@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 from torchmatrix.analysis.pair import Pair, Remark, Statement
 from torchmatrix.analysis.stats import Estimate
-from torchmatrix.analysis.summary import Finding, Timing
+from torchmatrix.analysis.summary import Finding, Size, Timing
 from torchmatrix.basics.text import listed
 from torchmatrix.records.samples import Phases, Sample
 from torchmatrix.records.series import Series
@@ -117,7 +117,8 @@ def _one_off(
     least = max(NOTED_S, pair.judge.margin * before)
     text = f"{name} takes {after:.2f} s, against {before:.2f} s"
     if more and more.low > max(least, floor_s):
-        yield Finding(kind="speed", key=name, message=text, fails=True)
+        sizes = {"seconds more": Size.of(after - before, noise=after - before - more.low + FLOOR_S)}
+        yield Finding(kind="speed", key=name, message=text, fails=True, sizes=sizes)
     elif more and pair.run.is_gated and more.beyond(0, 0) and abs(after - before) > least:
         yield Remark(f"Its {text}. A job pays that once.")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torchmatrix.analysis.stats import ALPHA, Estimate, Interval
 from torchmatrix.analysis.summary import Ratio, Speed, Verdict
+from torchmatrix.basics.text import ratio_text
 
 
 def speed_of(ratio: Interval | None, margin: float) -> Speed:
@@ -57,10 +58,11 @@ def in_words(ratio: Ratio) -> str:
     """Such as "12% slower (ratio 1.120, between 1.090 and 1.150)"."""
     value = ratio.ratio or 1
     factor, way = (value, "slow") if value > 1 else (1 / value, "fast")
-    amount = f"{factor:.1f} times as {way}" if factor >= 1.5 else f"{factor - 1:.1%} {way}er"
+    times = f"{factor:.1f}" if factor < 1e4 else ratio_text(factor)
+    amount = f"{times} times as {way}" if factor >= 1.5 else f"{factor - 1:.1%} {way}er"
     bounds = (
-        f", between {ratio.ratio_low:.3f} and {ratio.ratio_high:.3f}"
+        f", between {ratio_text(ratio.ratio_low)} and {ratio_text(ratio.ratio_high)}"
         if ratio.ratio_low and ratio.ratio_high
         else ""
     )
-    return f"{amount} (time ratio {value:.3f}{bounds})"
+    return f"{amount} (time ratio {ratio_text(value)}{bounds})"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 ALPHA = 0.05
 LEAST_ROUNDS = 3
+LEAST_AUTO_ROUNDS = 5
 MOST_ROUNDS = 9999
 # The prior's precision in the sequence below. It makes the interval tightest at 5 to 40 rounds.
 _PRECISION = 0.25

@@ -3,21 +3,20 @@
 import itertools
 from collections.abc import Iterator
 
-from torchmatrix.analysis import conclusion, gpu_use, probes
+from torchmatrix.analysis import conclusion, gate, gpu_use, probes
 from torchmatrix.analysis.checks.speed import ROUNDS_FOR_PARTS
 from torchmatrix.analysis.compare import compare
 from torchmatrix.analysis.insight_records import Insights
 from torchmatrix.analysis.insights import breakdown, published, sweeps
 from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.speed import Judge
+from torchmatrix.analysis.stats import LEAST_AUTO_ROUNDS
 from torchmatrix.analysis.summary import Result, Summary, Verdict
 from torchmatrix.basics.errors import Exit
 from torchmatrix.basics.text import listed
 from torchmatrix.records.run import Run
 from torchmatrix.records.series import series_of
 from torchmatrix.records.store import Stored
-
-LEAST_AUTO_ROUNDS = 5
 
 
 def pairs_of(stored: Stored) -> list[Pair]:
@@ -61,7 +60,8 @@ def _status(run: Run, verdict: Verdict | None, results: list[Result]) -> Exit:
         return Exit.GATE_FAILED
     has_run = verdict is None and any(result.status == "ok" for result in results)
     excused = {row.name for row in run.plan.rows if row.excused and has_run}
-    if any(result.status != "ok" and result.environment not in excused for result in results):
+    broken = (result for result in results if result.status != "ok" and result.gate != "pass")
+    if any(result.environment not in excused for result in broken):
         return Exit.NOT_RUN
     return Exit.INCONCLUSIVE if verdict == "inconclusive" else Exit.OK
 
@@ -161,6 +161,9 @@ def summarise(stored: Stored) -> Summary:
         notes=_notes(stored),
         reproduce=run.reproduce,
         exit_status=_status(run, verdict, results),
+        commit=run.commit,
+        loosened=list(gate.loosened(run.settings)) if verdict else [],
+        stale=list(gate.stale(run, candidates)) if verdict else [],
     )
 
 

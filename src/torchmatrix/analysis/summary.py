@@ -10,9 +10,37 @@ from torchmatrix.records.samples import Status
 
 Speed = Literal["same", "slower", "faster", "unclear"]
 ResultsOutcome = Literal[
-    "identical", "rounding", "other-draws", "changed", "not-repeatable", "not-observed"
+    "identical",
+    "rounding",
+    "within-tolerance",
+    "other-draws",
+    "changed",
+    "not-repeatable",
+    "not-observed",
 ]
 Verdict = Literal["pass", "fail", "inconclusive"]
+LARGEST_SIZE = 1e300
+USUAL_MARGIN = 0.05
+
+
+class Size(Model):
+    """One measure of a finding. It is larger when the finding is worse."""
+
+    value: float = 1
+    low: float = 1
+    """The finding has grown if this lies past what was accepted."""
+    high: float = 1
+    """It has not grown unless this does."""
+
+    @classmethod
+    def of(cls, value: float, noise: float = 0) -> "Size":
+        value = abs(value) if abs(value) < LARGEST_SIZE else LARGEST_SIZE
+        return cls(value=value, low=value - noise, high=value - noise)
+
+
+def way(name: str, change: float) -> str:
+    """Names a size, so that a change the other way is not taken for it."""
+    return f"{name} {'up' if change > 0 else 'down' if change < 0 else 'not a number'}"
 
 
 class Finding(Model):
@@ -25,6 +53,13 @@ class Finding(Model):
     details: list[str] = []
     reproducer: str | None = None
     """The path of a repro.py in the run's folder."""
+    id: str = ""
+    """For `accept`. It stands for the workload, the kind and the key."""
+    sizes: dict[str, Size] = {}
+    accepted: str | None = None
+    """The reason that was given for accepting it."""
+    waived: bool = False
+    """It would fail, but is accepted or of a kind that is only reported."""
 
 
 class Computed(Model):
@@ -59,6 +94,12 @@ class Ratio(Model):
     ratio_low: float | None = None
     ratio_high: float | None = None
     speed: Speed | None = None
+
+    @property
+    def word(self) -> str:
+        """A wide margin does not make two speeds the same."""
+        is_far = max(1 - (self.ratio_low or 1), (self.ratio_high or 1) - 1) > USUAL_MARGIN + 1e-9
+        return "within margin" if self.speed == "same" and is_far else self.speed or ""
 
 
 class OperatorGap(Model):
@@ -163,12 +204,18 @@ class Summary(Model):
     notes: list[str]
     reproduce: str
     exit_status: Exit
+    commit: str | None = None
+    """That the project's folder was at. It ends in `+` if there were edits too."""
+    loosened: list[str] = []
+    """Where the gate lets more pass than it does by default."""
+    stale: list[str] = []
+    """Accepted findings that this check did not find."""
 
     @property
     def did_not_run(self) -> list[Result]:
         """In a check, a candidate's crash is a finding instead."""
         broken = [result for result in self.results if result.status != "ok"]
-        return [result for result in broken if not (self.verdict and result.gate == "fail")]
+        return [r for r in broken if not (self.verdict and r.gate in ("fail", "pass"))]
 
     @property
     def candidates(self) -> list[Result]:

@@ -11,6 +11,7 @@ NAMED_SECRET = re.compile(  # in a configuration
     r"""(?i)((?:token|secret|password|credentials?|[_ ]key|apikey)['"]? ?[:=] ?['"]?)"""
     r"(?=[^\s,]*[a-df-z])[\w+/=.-]{8,}"
 )
+_PIN_NAME = re.compile(r"(?i)(secret|passw(or)?d)$")
 HIDDEN = "****"
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)")
 _CONTROLS = re.compile(
@@ -37,11 +38,26 @@ def redact_urls(text: str) -> str:
     return _IN_URL.sub(rf"\1\2{HIDDEN}", text)
 
 
+def is_secret(name: str, value: str) -> bool:
+    """A switch or a count is none, whatever its name."""
+    digits = "+" if "TOKENS" in name.upper() else "{1,3}" if _PIN_NAME.search(name) else "{1,5}"
+    harmless = re.fullmatch(rf"(?i)\d{digits}|true|false|yes|no|on|off", value or "0")
+    return bool(SECRET_NAME.search(name) and not harmless)
+
+
+def _is_a_path(name: str, value: str) -> bool:
+    says_so = re.search(r"(?i)_(file|path|dir|home)$", name)
+    return value.startswith("/") and bool(says_so or os.path.exists(value))
+
+
 def redact(text: str, variables: dict[str, str] | None = None) -> str:
     """Hides credentials in URLs, and the values of variables that are named like secrets."""
-    for name, value in {**os.environ, **(variables or {})}.items():
-        if len(value) >= 8 and SECRET_NAME.search(name) and not value.startswith("/"):
-            text = text.replace(value, HIDDEN)
+    given = [*os.environ.items(), *(variables or {}).items()]
+    found = {v for name, v in given if v in text and is_secret(name, v) and not _is_a_path(name, v)}
+    for value in sorted(found, key=len, reverse=True):
+        # A short one may be a part of any word, number or file name by chance.
+        alone = rf"(?<!\w)(?<!\w\.){re.escape(value)}(?!\w|\.\w)"
+        text = text.replace(value, HIDDEN) if len(value) >= 8 else re.sub(alone, HIDDEN, text)
     return redact_urls(text)
 
 
@@ -73,6 +89,16 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.3f}" if ratio < 1e4 else f"{ratio:.2g}"
+
+
+def change_text(before: float, after: float) -> str:
+    """Such as "+1.25%". A very large change is given as a factor."""
+    ratio = after / before
+    return f"{ratio - 1:+.2%}" if abs(ratio) < 100 else f"{ratio:.3g} times as much"
 
 
 def size(count: float) -> str:

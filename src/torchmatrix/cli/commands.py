@@ -138,9 +138,35 @@ def report(
     format: FormatOption = Format.table,
 ) -> None:
     """Show a stored run again, or compare two runs."""
-    from torchmatrix.cli import housekeeping
+    from torchmatrix.cli import stored_runs
 
-    housekeeping.report(runs or [], format.value)
+    stored_runs.report(runs or [], format.value)
+
+
+@app.command()
+def accept(
+    run: Annotated[Path | None, Argument(help="[default: the latest run]")] = None,
+    finding: Annotated[
+        list[str] | None, Option(help="A finding's id, or a kind of finding. May be repeated.")
+    ] = None,
+    every: Annotated[bool, Option("--all", help="Every finding that fails.")] = False,
+    reason: Annotated[str | None, Option(help="Why they may pass.")] = None,
+) -> None:
+    """Record known findings in torchmatrix-accepted.yaml. They pass until they grow."""
+    from torchmatrix.cli import stored_runs
+
+    stored_runs.accept(run, finding or [], every, reason)
+
+
+@app.command()
+def history(
+    results: Annotated[Path, Argument(help="The folder that holds the runs.")] = Path("results"),
+    format: FormatOption = Format.table,
+) -> None:
+    """List the runs with their verdicts, and write a page that plots them over time."""
+    from torchmatrix.cli import stored_runs
+
+    stored_runs.history(results, format.value)
 
 
 @app.command()

@@ -1,12 +1,10 @@
-"""The commands that take no samples: plan, doctor, build, report, init and clean."""
+"""The commands that take no samples: plan, doctor, build, init and clean."""
 
 import contextlib
 import json
 from pathlib import Path
 
-from torchmatrix.analysis.across import compare_runs
-from torchmatrix.analysis.summarise import summarise
-from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics import locking, paths
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
 from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.text import size
@@ -15,8 +13,7 @@ from torchmatrix.cli.options import MatrixOptions, Overrides
 from torchmatrix.cli.terminal import agrees, show
 from torchmatrix.config.schema import MatrixSpec
 from torchmatrix.records.store import RunFolder
-from torchmatrix.report import formats, other_blocks
-from torchmatrix.report.files import in_format
+from torchmatrix.report import other_blocks
 from torchmatrix.report.layout import Item, Paragraph, Table
 from torchmatrix.workflow import doctor
 from torchmatrix.workflow.prepare import prepare_rows
@@ -61,31 +58,6 @@ def build(matrix: MatrixOptions, overrides: Overrides) -> Exit:
     heads = ["environment", "state", "image or Python"]
     show([Table(heads, table), *problems, *map(Item, setup.plan.notes)])
     return Exit.NOT_RUN if problems else Exit.OK
-
-
-def report(runs: list[Path], format: str) -> None:
-    folders = [RunFolder(run.parent if run.is_file() else run) for run in runs]
-    folders = folders or list(filter(None, [RunFolder.latest(Path())]))
-    if len(folders) not in (1, 2):
-        raise UsageError("name one run's folder, or two. Without any, one has to be in results/.")
-    *earlier, results = (folder.load() for folder in folders)
-    if not runs:
-        progress.say(f"Results: {folders[0].path}")
-    if not earlier:
-        print(in_format(format, summarise(results), results, folders[0].path), end="")
-        return
-    changes = compare_runs(earlier[0], results)
-    if not changes.changes:
-        raise UsageError(
-            "the two runs have no timed row and workload in common: "
-            f"{'; '.join(changes.not_compared[:6])}."
-        )
-    if format == "json":
-        print(formats.as_json(changes), end="")
-    elif format in ("table", "markdown"):
-        show(other_blocks.of_changes(changes), format == "markdown")
-    else:
-        raise UsageError("two runs are compared as a table, markdown or json. Choose one of those.")
 
 
 def schema_text() -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from torchmatrix.basics.errors import UsageError
 
 
 class Format(str, Enum):
@@ -59,9 +62,27 @@ class Overrides:
     data: Annotated[Path | None, Option(help="A folder that holds MNIST.")] = None
     quick: Annotated[bool, Option("--quick", help="Shorten it, for a first look.")] = False
 
+    gate: Annotated[
+        Texts, Option(metavar="KEY=VALUE", help="Such as speed=off or metrics.accuracy.atol=0.01.")
+    ] = None
+
     def given(self) -> dict[str, Any]:
         values = {**vars(self), "data": self.data and str(self.data.absolute())}
+        values["gate"] = _gate(self.gate or []) or None
         return {key: value for key, value in values.items() if value not in (None, False)}
+
+
+def _gate(assignments: list[str]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for text in assignments:
+        key, _, value = text.partition("=")
+        if not value or key == "metrics":
+            raise UsageError(f"--gate {text}: expected a key and a value, such as speed=off.")
+        if match := re.fullmatch(r"metrics\.(.+?)(?:\.(rtol|atol|direction))?", key):
+            keys.setdefault("metrics", {}).setdefault(match[1], {})[match[2] or "rtol"] = value
+        else:
+            keys[key] = value
+    return keys
 
 
 @dataclass

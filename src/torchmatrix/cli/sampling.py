@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from torchmatrix import api
 from torchmatrix.analysis.across import compare_runs
 from torchmatrix.analysis.checks import VERBS
 from torchmatrix.basics import progress
@@ -16,7 +17,7 @@ from torchmatrix.records.store import RunFolder
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import render
 from torchmatrix.report.other_blocks import of_changes
-from torchmatrix.workflow import measuring, resume
+from torchmatrix.workflow import resume
 from torchmatrix.workflow.bisect import Bisection
 from torchmatrix.workflow.disclosure import what_will_run
 from torchmatrix.workflow.requests import request_for
@@ -42,6 +43,8 @@ def _publish(outcome: Outcome, output: OutputOptions) -> Exit:
             with open(file, mode, encoding="utf-8") as opened:
                 opened.write(text(name))
     progress.say(f"\nResults: {outcome.folder.path}")
+    if outcome.summary.verdict == "fail":
+        progress.say("`torchmatrix accept` records a finding that you know of, so that it passes.")
     if outcome.stopped_by:
         raise outcome.stopped_by
     return outcome.summary.exit_status
@@ -55,7 +58,7 @@ def measure(
     output: OutputOptions,
 ) -> Exit:
     wanted = asked(command, overrides, upgrade, matrix)
-    return _publish(measuring.measure(wanted, typed_command(), output.out, output.resume), output)
+    return _publish(api.measure(wanted, typed_command(), output.out, output.resume), output)
 
 
 def replay(

@@ -11,9 +11,15 @@ def show(blocks: Iterable[Block], markdown: bool = False) -> None:
     print(redact_urls(render(blocks, markdown)), end="", flush=True)
 
 
+def has_a_person() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def answer_to(question: str) -> str:
+    print(f"{question} ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip()
+
+
 def agrees(question: str) -> bool:
     """Asks a yes-or-no question. Without a terminal, the answer is no."""
-    if not sys.stdin or not sys.stdin.isatty():
-        return False
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return has_a_person() and answer_to(f"{question} [y/N]").lower() in ("y", "yes")

@@ -6,7 +6,7 @@ from typing import Any
 from torchmatrix.basics import paths
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import suggestion
-from torchmatrix.config import reader
+from torchmatrix.config import pyproject, reader
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.published import check_names
 from torchmatrix.config.rows import fallback_of, rows_of
@@ -15,6 +15,28 @@ from torchmatrix.config.section import validate
 from torchmatrix.config.workloads import workloads_of
 
 COMMAND_LINE = "command line"
+_OF_THE_FILES_ROWS = ("baseline", "exclude", "fallback", "published")
+
+
+def _read(file: Path | None) -> reader.Document:
+    if file and file.suffix == ".toml":
+        return pyproject.document_of(file)
+    text = reader.read_text(file or paths.shipped("matrix.yaml"))
+    return reader.parse(text, str(file or "the default matrix"))
+
+
+def _overridden(document: reader.Document, overrides: dict[str, Any]) -> MatrixSpec:
+    data, flags = document.data, reader.Document(COMMAND_LINE)
+    if "environments" in overrides and isinstance(data, dict):
+        dropped = (*_OF_THE_FILES_ROWS, "environments")
+        data = {k: v for k, v in data.items() if reader.normal_key(k) not in dropped}
+        data["environments"] = {}
+    spec = validate(MatrixSpec, data, document)
+    changed = validate(MatrixSpec, {"environments": {}, **overrides}, flags)
+    given = {key: getattr(changed, key) for key in overrides}
+    defaults = {key: value for key, value in changed.defaults if value}
+    given.update(gate=spec.gate.overridden_by(changed.gate), defaults=spec.defaults.but(**defaults))
+    return spec.but(**given)
 
 
 def load(file: Path | None, root: Path, overrides: dict[str, Any] | None = None) -> Matrix:
@@ -25,28 +47,23 @@ def load(file: Path | None, root: Path, overrides: dict[str, Any] | None = None)
     """
     overrides = dict(overrides or {})
     device = overrides.pop("device", None)
-    flags = reader.Document(COMMAND_LINE)
-    if "environments" in overrides:
-        document, spec = flags, validate(MatrixSpec, overrides, flags)
-    else:
-        text = reader.read_text(file or paths.shipped("matrix.yaml"))
-        document = reader.parse(text, str(file or "the default matrix"))
-        spec = validate(MatrixSpec, document.data, document)
-        changed = validate(MatrixSpec, {**overrides, "environments": {}}, flags)
-        spec = spec.but(**{key: getattr(changed, key) for key in overrides})
+    flags = reader.Document(COMMAND_LINE, {})
+    document = flags if "environments" in overrides and not file else _read(file)
+    spec = _overridden(document, overrides)
     if device:
         devices = validate(RowSpec, {"device": device}, flags).device
         spec = spec.but(
             environments=[row.but(device=devices) for row in spec.environments],
             fallback=[row.but(device=devices) for row in spec.fallback],
         )
-    notes: list[str] = []
-    rows = rows_of(spec, document, root, notes)
+    notes = list(document.notes)
+    rows = rows_of(spec, flags if "environments" in overrides else document, root, notes)
     names = [row.name for row in rows]
     if spec.baseline and spec.baseline not in names:
         hint = suggestion(spec.baseline, names)
         raise UsageError(f"{document.where('baseline')}: no row is named `{spec.baseline}`. {hint}")
-    workloads = workloads_of(spec, flags if "workloads" in overrides else document, root, rows)
+    source = flags if "workloads" in overrides else document
+    workloads = workloads_of(spec, source, root, rows, notes)
     if "workloads" in overrides or device:  # the figures are for the file's own comparison
         spec = spec.but(published=[])
     check_names(spec.published, names, [workload.name for workload in workloads], document)

@@ -42,6 +42,7 @@ class Document:
     lines: dict[tuple[str, ...], int] = field(default_factory=dict)
     values: int = 0
     characters: int = 0
+    notes: list[str] = field(default_factory=list)
 
     def where(self, *place: str | int) -> str:
         """`file:line` of the deepest part of `place` that was written."""
@@ -63,10 +64,42 @@ class Document:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth)
         if isinstance(node, yaml.SequenceNode):
+            self._refuse_split_numbers(node)
             return [self.convert(v, (*place, i), depth + 1) for i, v in enumerate(node.value)]
         if node.tag.endswith(":null"):
             return None
-        return self._text(node) if getattr(node, "style", None) else Unquoted(self._text(node))
+        if getattr(node, "style", None):
+            return self._text(node)
+        if "params" in _normal(place) and re.fullmatch(r"[-+]?\d+(,\d+)+(\.\d+)?", node.value):
+            self._question_comma(node)
+        return Unquoted(self._text(node))
+
+    def _question_comma(self, node: yaml.Node) -> None:
+        problem = (
+            f"`{node.value:.40}` has a comma, so it is text. Write a number with a decimal point "
+            "and no separators, or put text in quotes."
+        )
+        if re.search(r"^[-+]?0,\d{3}|,0\d", node.value):
+            raise self.error(node, problem)
+        self.notes.append(str(self.error(node, problem)))  # it may be a list, such as 0,1
+
+    def _refuse_split_numbers(self, node: yaml.SequenceNode) -> None:
+        """YAML reads `[1,000, 2,000]` as four values."""
+        groups: list[str] = []
+        end = None
+        for item in node.value:
+            text = item.value if getattr(item, "style", "a collection") is None else "?"
+            groups.append(f"{groups.pop()},{text}" if item.start_mark.index - 1 == end else text)
+            end = item.end_mark.index
+        joined = [group for group in groups if re.fullmatch(r"[-+]?\d+(,\d+)+", group)]
+        for group in joined:
+            is_one = len(joined) == len(groups) or re.fullmatch(r"[-+]?\d{1,3}(,\d{3})+", group)
+            if re.search(r",0\d", group) or (len(groups) > 1 and is_one):
+                raise self.error(
+                    node,
+                    f"the comma in `{group:.40}` splits it into several values. Write a number "
+                    "with a decimal point and no separators, and a space after each other comma.",
+                )
 
     def _text(self, node: yaml.Node) -> str:
         self.characters += len(node.value)
@@ -167,7 +200,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: cannot be read ({cause}). Check the path.") from None
 
 
-def parse(text: str, name: str) -> Document:
+def parse(text: str, name: str, may_be_empty: bool = False) -> Document:
     document = Document(name)
     loader: Any = partial(_Loader, document=document)
     try:
@@ -187,9 +220,9 @@ def parse(text: str, name: str) -> Document:
         raise UsageError(f"{name}:1: nested too deeply, or has an impossible escape.") from None
     if len(nodes) > 1:
         raise document.error(nodes[1], "a second document starts here. Remove the `---` above.")
-    if not nodes:
+    if not (nodes or may_be_empty):
         raise UsageError(
             f"{name}:1: the file is empty. `torchmatrix init` writes one to start from."
         )
-    document.data = document.convert(nodes[0], ())
+    document.data = document.convert(nodes[0], ()) if nodes else None
     return document

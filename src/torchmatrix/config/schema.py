@@ -78,11 +78,55 @@ def _named_workload(value: Any) -> Any:
     return {"script" if value.endswith((".py", ".ipynb")) else "builtin": value}
 
 
+class MetricSpec(Section):
+    rtol: v.Share = 0
+    atol: Tolerance = 0
+    direction: v.Word[Literal["both", "higher", "lower"]] = "both"
+    """Which way is better. A change that way never fails."""
+
+
+def _lone_tolerance(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"rtol": value}
+
+
 class GateSpec(Section):
-    memory: v.Share = 0.1
+    crash: v.Mode | None = None
+    numbers: v.Mode | None = None
+    random_stream: v.Mode | None = None
+    metric: v.Mode | None = None
+    not_learning: v.Mode | None = None
+    speed: v.Mode | None = None
+    """With `off`, no timed round is run."""
+    checkpoint: v.Mode | None = None
+    test: v.Mode | None = None
+    lost_test: v.Mode | None = None
+    memory: v.ShareOrMode = 0.1
     rtol: Tolerance = 1e-3
     atol: Tolerance = 1e-8
-    warnings: v.Word[Literal["report", "fail", "ignore"]] = "report"
+    warnings: v.Word[Literal["report", "fail", "ignore", "off"]] = "report"
+    metrics: dict[
+        v.Text,
+        Annotated[
+            MetricSpec,
+            BeforeValidator(_lone_tolerance, json_schema_input_type=str | float | MetricSpec),
+        ],
+    ] = {}
+    """A tolerance of its own for each of these numbers."""
+
+    def overridden_by(self, other: "GateSpec") -> "GateSpec":
+        given = {key: getattr(other, key) for key in other.model_fields_set}
+        return self.but(**{**given, "metrics": {**self.metrics, **other.metrics}})
+
+    def stored(self) -> dict[str, Any]:
+        values = self.model_dump()
+        warnings = values.pop("warnings").replace("off", "ignore")
+        modes = {key: mode for key, mode in values.items() if isinstance(mode, str)}
+        return {
+            **{key: value for key, value in values.items() if key not in modes},
+            "warnings": warnings,
+            "modes": {key.replace("_", "-"): mode for key, mode in modes.items()},
+            "sets_rtol": "rtol" in self.model_fields_set,
+        }
 
 
 class SettingsSpec(Section):
@@ -110,8 +154,7 @@ class SettingsSpec(Section):
 
     def settings(self) -> Settings:
         values = self.model_dump(include=set(Settings.model_fields))
-        values["gate"]["sets_rtol"] = "rtol" in self.gate.model_fields_set
-        return Settings.model_validate(values)
+        return Settings.model_validate({**values, "gate": self.gate.stored()})
 
 
 class MatrixSpec(SettingsSpec):

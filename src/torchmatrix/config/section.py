@@ -51,7 +51,7 @@ _EXPECTED = {
     "int_from_float": "expected a whole number",
     "float_parsing": "expected a number, such as 0.001 or 1e-3",
     "bool_parsing": "expected true or false",
-    "missing": "is missing. `torchmatrix init` writes a file to start from",
+    "missing": "is missing",
     "too_short": "is empty",
 }
 
@@ -65,6 +65,8 @@ def validate(kind: type[S], data: Any, document: Document, at: Place = ()) -> S:
             where = document.where(*at, *error["loc"], error.get("ctx", {}).get("key", ""))
             keys = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
             cause = _EXPECTED.get(error["type"], error["msg"].removeprefix("Value error, "))
+            if error["type"] == "missing":
+                cause += ". Add it" if at else ". `torchmatrix init` writes a file to start from"
             names_its_key = error["type"] == "key" or "[key]" in error["loc"]
             subject = f"`{keys[-1]}`: " if keys and not names_its_key else ""
             lines.append(f"{where}: {subject}{cause}")

@@ -3,6 +3,7 @@
 Each default here is what a run had before its key existed, so that an older run.json still opens.
 """
 
+import math
 import platform
 from typing import Annotated, Literal
 
@@ -17,6 +18,42 @@ Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _GPU_OPTIONS = {"gpus", "gpus-per-node", "gpus-per-task"}
 
 
+class MetricRule(Model):
+    rtol: Tolerance = 0
+    atol: Tolerance = 0
+    direction: str = "both"
+    """`higher` or `lower` is the way in which it may move as far as it likes."""
+
+    def bounds(self, before: float) -> tuple[float, float]:
+        """The changes from `before` that it allows."""
+        room = (self.rtol * abs(before) + self.atol) * (1 + 1e-9)  # 0.91 - 0.9 is over 0.01
+        return (
+            -math.inf if self.direction == "lower" else -room,
+            math.inf if self.direction == "higher" else room,
+        )
+
+    def allows(self, before: float, after: float) -> bool:
+        low, high = self.bounds(before)
+        return math.isfinite(after) and low <= after - before <= high
+
+    def __str__(self) -> str:
+        parts = [f"{100 * self.rtol:g}%"] * bool(self.rtol) + [f"{self.atol:g}"] * bool(self.atol)
+        verb = {"higher": "fall", "lower": "rise"}.get(self.direction, "move")
+        return f"may {verb} by {' plus '.join(parts)}" if parts else f"may not {verb}"
+
+
+class Acceptance(Model):
+    """A known finding, which passes until it grows."""
+
+    workload: str
+    kind: str
+    key: str = ""
+    sizes: dict[str, float] = {}
+    reason: str
+    origin: str = ""
+    """`file:line`."""
+
+
 class Gate(Model):
     memory: Tolerance = 0.1
     rtol: Tolerance = 1e-3
@@ -24,6 +61,14 @@ class Gate(Model):
     """The matrix gave `rtol`, so it holds for printed numbers in place of the measured rounding."""
     atol: Tolerance = 1e-8
     warnings: str = "report"
+    modes: dict[str, str] = {}
+    """`fail`, `report` or `off`, for each kind of finding that was given one."""
+    metrics: dict[str, MetricRule] = {}
+    accepted: list[Acceptance] = []
+
+    def rule_for(self, name: str) -> MetricRule | None:
+        rules = {own.casefold(): rule for own, rule in self.metrics.items()}
+        return rules.get(name.casefold())
 
 
 class Published(Model):

@@ -17,6 +17,7 @@ from torchmatrix.facts import catalog
 T = TypeVar("T")
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_MODES = ["fail", "report", "off"]
 _SCALAR = WithJsonSchema({"type": ["string", "number"]})
 
 
@@ -72,6 +73,22 @@ def _share(text: str) -> float | None:
     if not match[2] and float(match[1]) >= 1:
         raise ValueError(f"`{text}` could be a percentage or a factor; write `{text}%`")
     return float(match[1]) / (100 if match[2] else 1)
+
+
+def _mode(text: str) -> str | None:
+    return text if text in _MODES else "off" if TRUTH.get(text) is False else None
+
+
+def _words(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    unquoted = re.sub(r"""\\\W|'[^']*'|"(?:\\.|[^"\\])*\"""", "", value)
+    if lost := re.search(r"\S*\\\S*", unquoted):
+        raise ValueError(
+            f"this is split as a shell would, which drops the backslashes of `{lost[0]:.60}`. "
+            "Write the words as a list, or use forward slashes"
+        )
+    return shlex.split(value)
 
 
 def _seconds(text: str) -> float | None:
@@ -158,6 +175,7 @@ class _OrOne:
 Many = Annotated[list[T], BeforeValidator(_as_list), _OrOne()]
 Word = Annotated[T, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
 Text = Annotated[str, AfterValidator(_plain), _SCALAR]
+Paragraph = Annotated[str, AfterValidator(lambda text: _plain(" ".join(text.split())))]
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Torch = Annotated[str, _spelled(_torch, "a version such as 2.6.0, 2.6 or 2.6.0+cu124"), _SCALAR]
 Cuda = Annotated[str, _spelled(_cuda, "a CUDA version such as 12.4"), _SCALAR]
@@ -165,12 +183,18 @@ Wheel = Annotated[str, _spelled(_wheel, "a build such as cu124 or cpu"), _SCALAR
 Python = Annotated[str, _spelled(_python, "a Python version from 3.8 on, such as 3.11"), _SCALAR]
 Device = Annotated[str, _spelled(_device, "auto, cpu, cuda or cuda:N")]
 Share = Annotated[float, _spelled(_share, "a share such as 5%"), _SCALAR]
+Mode = Annotated[
+    str, _spelled(_mode, "fail, report or off"), WithJsonSchema({"enum": [*_MODES, False]})
+]
+ShareOrMode = Annotated[
+    float | str,
+    _spelled(lambda text: _mode(text) or _share(text), "a share such as 10%, report or off"),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
 Seconds = Annotated[float, _spelled(_seconds, "a time such as 90s, 10m or 2h"), _SCALAR]
 Repeats = Annotated[int | str, _spelled(_repeats, "a whole number from 1 to 9999, or auto")]
 Package = Annotated[str, AfterValidator(_package)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Params = Annotated[dict[Annotated[str, AfterValidator(_parameter)], Any], BeforeValidator(typed)]
-Words = Annotated[
-    Many[Scalar], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
-]
+Words = Annotated[Many[Scalar], BeforeValidator(_words)]

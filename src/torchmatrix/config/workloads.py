@@ -1,7 +1,10 @@
 """`workloads` to one workload for each combination of parameters."""
 
+import difflib
 import json
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -98,13 +101,28 @@ def _check_row_params(rows: list[Row], workloads: list[Workload]) -> None:
             validate(params, own, Document(row.origin))
 
 
+def _unfilled(args: list[str], known: set[str], where: str) -> Iterator[str]:
+    """Braces may be the program's own, so only a near miss of a parameter is refused."""
+    for name in re.findall(r"(?<![${])\{( *[^\W\d][\w./-]* *)\}", " ".join(args)):
+        if name in known:
+            continue
+        alike = {other.lower(): other for other in known}
+        problem = f"{where}: `{{{name}}}` names no parameter"
+        if close := difflib.get_close_matches(name.strip().lower(), alike, n=1, cutoff=0.75):
+            raise UsageError(f"{problem}. Did you mean `{{{alike[close[0]]}}}`?")
+        yield f"{problem}, so it is passed on as it is written."
+
+
 def workloads_of(
-    spec: MatrixSpec, document: Document, root: Path, rows: list[Row]
+    spec: MatrixSpec, document: Document, root: Path, rows: list[Row], notes: list[str]
 ) -> list[Workload]:
     workloads = []
     for index, entry in enumerate(spec.workloads):
         where = document.where("workloads", index)
         keys = _locate(entry, root, where)
+        if document.lines:  # a command line has no parameters
+            known = {*entry.params, *(name for row in rows for name in row.params)}
+            notes += _unfilled(keys["args"], known, document.where("workloads", index, "args"))
         points = list(product(entry.params, where))
         for params in points:
             swept = {k: v for k, v in params.items() if any(p[k] != v for p in points)}

@@ -13,15 +13,19 @@ from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.sampler import Entry
 from torchmatrix.records.samples import Failure, Notice, Sample
 
+_OUR_WORDS = ("outcome", "form")  # a short secret may be one of their values
 _NO_COMPILER = re.compile(
     r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file"
 )
 
 
+def _as_shown(text: str) -> str:
+    """Without control codes. What a progress bar redraws stays on one line."""
+    return printable(text.replace("\r\n", "\n").replace("\r", " "))
+
+
 def _as_logged(text: str, entry: Entry) -> str:
-    """Without secrets or control codes. What a progress bar redraws stays on one line."""
-    text = text.replace("\r\n", "\n").replace("\r", " ")
-    return printable(redact(text, entry.contender.variables))
+    return redact(_as_shown(text), entry.contender.variables)
 
 
 def log_of(entry: Entry) -> str:
@@ -87,7 +91,10 @@ def failure_of(entry: Entry) -> Failure | None:
 
 def _without_secrets(value: Any, entry: Entry) -> Any:
     if isinstance(value, dict):
-        return {key: _without_secrets(item, entry) for key, item in value.items()}
+        return {
+            key: item if key in _OUR_WORDS else _without_secrets(item, entry)
+            for key, item in value.items()
+        }
     if isinstance(value, list) and value and isinstance(value[0], dict | str):
         return [_without_secrets(item, entry) for item in value]
     if not isinstance(value, str):
@@ -120,6 +127,8 @@ def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
     stdout, stderr = (_as_logged(text, entry) for text in (answer.stdout, answer.stderr))
     fields: dict[str, Any] = {k: v for k, v in answer.record.items() if k != "attachment"}
     if workload.metrics or workload.traits.prints:
+        if workload.metrics:  # a pattern may have a word that is also a short secret
+            stdout = _as_shown(answer.stdout)
         printed = output.numbers(stdout, workload.metrics)
         # `logging` writes to stderr.
         logged = output.numbers("" if failure else output.own_log(stderr), workload.metrics)

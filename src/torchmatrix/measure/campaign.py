@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from torchmatrix.analysis.checks import checks_for, is_timed
+from torchmatrix.analysis.checks import checks_for
 from torchmatrix.analysis.pair import Pair
 from torchmatrix.analysis.stats import MOST_ROUNDS
 from torchmatrix.analysis.summarise import pairs_of, summarise
@@ -89,7 +89,7 @@ class Campaign:
         """With `repeats: auto`, the most that may still be needed."""
         settings, spent = self.passes.settings, self.spent()
         total = settings.repeats
-        if not (isinstance(total, int) and is_timed(self.ledger.run, self.passes.workload)):
+        if not (isinstance(total, int) and self.ledger.run.is_timed(self.passes.workload)):
             pace = sum(spent.values()) / len(spent) if spent else 0
             total = min(MOST_ROUNDS, int(settings.max_time / pace)) if pace else 1
             if settled(summarise(self.ledger.results), self.passes.workload.name):

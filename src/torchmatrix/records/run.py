@@ -12,6 +12,8 @@ from torchmatrix.records.samples import Failure
 FORMAT = 1
 IGNORED = " (ignored)"
 """Ends the name, among a run's hashes, of what git ignores."""
+OUTPUT = "output"
+"""In place of the hash of a file that may be taking the run's own output."""
 
 
 class Probe(Model):
@@ -92,6 +94,10 @@ class Run(Model):
     workloads: list[Workload]
     hashes: dict[str, str] = {}
     """Of the workloads' files, the built-ins and the data."""
+    commit: str | None = None
+    """That the project's folder was at. It ends in `+` if there were edits too."""
+    differing_secrets: list[str] | None = None
+    """Variables that are stored as hidden, and were not alike in all rows. None is unknown."""
     environments: dict[str, RowRecord] = {}
     file_notes: list[str] = []
     """What was kept from the samples."""
@@ -106,3 +112,8 @@ class Run(Model):
     @property
     def is_gated(self) -> bool:
         return self.request.command != "run"
+
+    def is_timed(self, workload: Workload) -> bool:
+        """Otherwise a round is only taken if a check cannot decide without it."""
+        is_off = self.settings.gate.modes.get("speed") == "off"
+        return not (self.is_gated and (is_off or workload.traits.is_suite))

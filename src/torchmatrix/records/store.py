@@ -3,7 +3,6 @@
 import datetime
 import json
 import os
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import ValidationError
 from torchmatrix.basics import paths
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.model import content_key
-from torchmatrix.basics.text import HIDDEN, SECRET_NAME, one_line, redact, redact_urls, slug
+from torchmatrix.basics.text import HIDDEN, is_secret, one_line, redact, redact_urls, slug
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.kinds import KINDS
 from torchmatrix.config.rows import MOST_ROWS
@@ -51,13 +50,6 @@ def complete_rounds(samples: list[Sample]) -> list[Sample]:
     return [s for rows in rounds.values() for s in rows.values() if len(rows) == s.rows_in_round]
 
 
-def _is_secret(name: str, value: str | None) -> bool:
-    """A switch or a count is none, whatever its name."""
-    count = r"\d+" if "TOKENS" in name.upper() else r"\d{1,5}"
-    harmless = re.fullmatch(f"(?i){count}|true|false|yes|no|on|off", value or "0")
-    return bool(SECRET_NAME.search(name) and not harmless)
-
-
 def _storable(value: Any) -> Any:
     if isinstance(value, dict):
         return {_storable(key): _storable(item) for key, item in value.items()}
@@ -71,7 +63,7 @@ def _storable(value: Any) -> Any:
 def without_secrets(run: Run) -> Run:
     """As it is stored."""
     rows = [
-        row.but(env={k: HIDDEN if _is_secret(k, v) else v for k, v in row.env.items()})
+        row.but(env={k: HIDDEN if is_secret(k, v or "") else v for k, v in row.env.items()})
         for row in run.plan.rows
     ]
     return Run.model_validate(_storable(run.but(plan=run.plan.but(rows=rows)).model_dump()))
@@ -100,9 +92,21 @@ class RunFolder:
         )
 
     @classmethod
+    def all_in(cls, results: Path) -> list["RunFolder"]:
+        """The one that was written last comes last."""
+        runs = [file for file in results.glob("*/run.json") if file.is_file()]
+        return [cls(file.parent) for file in sorted(runs, key=os.path.getmtime)]
+
+    @classmethod
     def latest(cls, root: Path) -> "RunFolder | None":
-        runs = [file for file in (root / RESULTS).glob("*/run.json") if file.is_file()]
-        return cls(max(runs, key=os.path.getmtime).parent) if runs else None
+        return next(reversed(cls.all_in(root / RESULTS)), None)
+
+    @classmethod
+    def named(cls, path: Path | None) -> "RunFolder":
+        """By its folder or one of its files. Without `path`, the latest in results/."""
+        if folder := cls(path.parent if path.is_file() else path) if path else cls.latest(Path()):
+            return folder
+        raise UsageError(f"there is no run in {RESULTS}/. Name a run's folder.")
 
     @property
     def has_run(self) -> bool:
@@ -147,7 +151,7 @@ class RunFolder:
         return file.read_text(encoding="utf-8-sig", errors="replace")
 
     def load(self) -> Stored:
-        run, samples = self._run(), complete_rounds(self.samples_of("samples"))
+        run, samples = self.run(), complete_rounds(self.samples_of("samples"))
         pilots, profiles, watches = map(self.samples_of, ("pilots", "profiles", "watches"))
         return Stored(run, pilots, samples, profiles, watches)
 
@@ -175,7 +179,7 @@ class RunFolder:
             raise UsageError(f"{file}: leads out of the run's folder. Remove it.")
         return file
 
-    def _run(self) -> Run:
+    def run(self) -> Run:
         text, place = self.read("run.json"), str(self.path / "run.json")
         try:
             stored = json.loads(text)["format"]

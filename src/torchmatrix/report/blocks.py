@@ -1,6 +1,6 @@
 """What the report of a run says, and in what order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from torchmatrix.analysis.insights.operators import OUTSIDE
@@ -26,7 +26,7 @@ def results_table(summary: Summary, results: list[Result]) -> Table:
     shown = [n for n in ("accuracy", "loss") if any(n in result.metrics for result in results)][:1]
     rows = []
     for result in results:
-        speed: str | None = "baseline" if result.environment == summary.baseline else result.speed
+        speed = "baseline" if result.environment == summary.baseline else result.word
         if summary.verdict and result.timing and result.timing.steady.speed:
             speed = "see its steps"
         rows.append(
@@ -38,7 +38,7 @@ def results_table(summary: Summary, results: list[Result]) -> Table:
                 figure(result.variance_s2, 2),
                 figure(result.stdev_s, 2),
                 interval(result),
-                speed or "" if result.status == "ok" else result.status,
+                speed if result.status == "ok" else result.status,
                 *(figure(result.metrics.get(name)) for name in shown),
             ]
         )
@@ -66,7 +66,7 @@ def of_timings(summary: Summary, results: list[Result]) -> Iterator[Block]:
             *(f"{seconds:.2f}" for seconds in (own.start_up_s, own.warm_up_s, own.after_s)),
             *map(in_ms, (own.step_mean_s, own.step_median_s, own.step_p99_s)),
             interval(own.steady),
-            "baseline" if result.environment == summary.baseline else own.steady.speed or "",
+            "baseline" if result.environment == summary.baseline else own.steady.word,
         ]
         for result in results
         if (own := result.timing) and own.steady_steps
@@ -100,6 +100,9 @@ def of_failures(summary: Summary, folder: Path) -> Iterator[Block]:
 def _finding(finding: Finding, gated: bool, folder: Path) -> Item:
     mark = ("FAIL " if finding.fails else "note ") if gated else ""
     repro = [f"Reproducer: python {folder / finding.reproducer}"] if finding.reproducer else []
+    if finding.accepted:
+        details = (f"Reason: {finding.accepted}", *finding.details)
+        return Item(finding.message, f"accepted {finding.kind}", details)
     return Item(finding.message, f"{mark}{finding.kind}", (*finding.details, *repro))
 
 
@@ -123,6 +126,22 @@ def of_compared(summary: Summary) -> Iterator[Item]:
     yield from (Item(line, "compared") for line in sorted(lines))
 
 
+def of_scope(summary: Summary) -> Iterator[Item]:
+    """What nobody should quote a verdict without."""
+    yield from of_compared(summary)
+    yield from (Item(text, "not tested") for text in summary.not_tested)
+    yield from (Item(text, "loosened") for text in summary.loosened)
+    yield from (Item(text, "unused") for text in summary.stale)
+
+
+def of_commits(summary: Summary) -> Iterator[Item]:
+    for row in summary.environments:
+        if commit := row.commit or summary.commit:
+            code = f"{commit.rstrip('+')}{', with edits' * commit.endswith('+')}"
+            side = "baseline" if row.name == summary.baseline else "candidate"
+            yield Item(f"{row.name}, at commit {code}", side)
+
+
 def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:
     many = len(summary.by_workload()) > 1
     baselines = [result for result in summary.results if result.environment == summary.baseline]
@@ -138,8 +157,10 @@ def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:
             yield Heading(
                 f"{result.environment}, on {result.workload}" if many else result.environment
             )
-        for kind in dict.fromkeys((finding.kind, finding.fails) for finding in found):
-            alike = [finding for finding in found if (finding.kind, finding.fails) == kind]
+        groups: dict[tuple[str, bool, bool], list[Finding]] = {}
+        for finding in found:
+            groups.setdefault((finding.kind, finding.fails, finding.waived), []).append(finding)
+        for kind, alike in groups.items():
             for finding in alike[:MOST_FINDINGS_OF_A_KIND]:
                 log = (
                     [f"Log: {folder / result.log}"]
@@ -165,7 +186,7 @@ def operators_table(explanation: Explanation, kernels: bool) -> Table:
             "" if op.name == OUTSIDE else f"{op.baseline_calls} / {op.calls}",
             f"{op.baseline_s * 1e3:.1f}",
             f"{op.seconds * 1e3:.1f}",
-            "" if op.share is None else f"{round(op.share * 100):d}%",
+            "" if op.share is None or abs(op.share) >= 100 else f"{round(op.share * 100):d}%",
         ]
         for place, op in enumerate(operators)
         if place < MOST_OPERATORS or op.name == OUTSIDE
@@ -224,7 +245,7 @@ def of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
 
 def _tables(summary: Summary, folder: Path) -> Iterator[Block]:
     for workload, results in summary.by_workload().items():
-        if not summary.verdict or any(result.n for result in results):
+        if not summary.verdict or any(result.n and result.timed for result in results):
             yield Heading(workload)
             yield results_table(summary, results)
             yield from of_timings(summary, results)
@@ -245,9 +266,13 @@ def _differences(summary: Summary) -> Iterator[Block]:
 
 def of_notes(summary: Summary) -> Iterator[Block]:
     yield Heading("Notes")
-    timed = any(result.n for result in summary.results)
+    timed = any(result.n and result.timed for result in summary.results)
     yield from map(
-        Item, [*summary.notes, *([summary.method] if timed else [])] or ["No round was run."]
+        Item,
+        [*summary.notes, *([summary.method] if timed else [])]
+        or [
+            "No round was run." if not any(r.n for r in summary.results) else "No round was timed."
+        ],
     )
 
 
@@ -258,24 +283,34 @@ def of_next_steps(summary: Summary) -> Iterator[Block]:
         yield Command("Find the operators", summary.reproduce.replace(" check", " explain", 1))
 
 
-def of_summary(summary: Summary, folder: Path) -> Iterator[Block]:
+def _of_a_run(summary: Summary, folder: Path) -> list[Iterable[Block]]:
+    words = " ".join([summary.conclusion, *(f"{text}." for text in summary.not_tested)])
+    return [
+        _tables(summary, folder),
+        [Paragraph(words)],
+        of_failures(summary, folder),
+        of_findings(summary, folder),
+    ]
+
+
+def _of_a_check(summary: Summary, folder: Path) -> list[Iterable[Block]]:
+    return [
+        [Heading(f"{(summary.verdict or '').upper()}. {summary.conclusion}")],
+        of_commits(summary),
+        of_scope(summary),
+        of_failures(summary, folder),
+        of_findings(summary, folder),
+        of_next_steps(summary),
+        _tables(summary, folder),
+    ]
+
+
+def sections(summary: Summary, folder: Path) -> list[Iterable[Block]]:
     """`folder` is how the reader gets to the run's files."""
-    if summary.quick:
-        yield Paragraph(QUICK)
-    if summary.verdict:
-        yield Heading(f"{summary.verdict.upper()}. {summary.conclusion}")
-        yield from of_compared(summary)
-        yield from (Item(text, "not tested") for text in summary.not_tested)
-    else:
-        yield from _tables(summary, folder)
-        yield Paragraph(
-            " ".join([summary.conclusion, *(f"{text}." for text in summary.not_tested)])
-        )
-    yield from of_failures(summary, folder)
-    yield from of_findings(summary, folder)
-    if summary.verdict:
-        yield from of_next_steps(summary)
-        yield from _tables(summary, folder)
-    yield from of_insights(summary)
-    yield from _differences(summary)
-    yield from of_notes(summary)
+    return [
+        [Paragraph(QUICK)] * summary.quick,
+        *(_of_a_check if summary.verdict else _of_a_run)(summary, folder),
+        of_insights(summary),
+        _differences(summary),
+        of_notes(summary),
+    ]

@@ -112,7 +112,7 @@ def _counting(points: Points) -> Axis:
     return Axis.around((count for count, _ in points), whole=True)
 
 
-def _lines(base: Points, own: Points, x: Axis, y: Axis, most_dots: int) -> list[Line]:
+def lines_of(base: Points, own: Points, x: Axis, y: Axis, most_dots: int) -> list[Line]:
     both = ((base, True), (own, False))
     return [_line(points, x, y, is_baseline, most_dots) for points, is_baseline in both if points]
 
@@ -127,11 +127,11 @@ def by_round(baseline: Series, row: Series | None, margin: float) -> list[Plot]:
     if not (own if row else base):
         return []
     x, y = _counting(base + own), Axis.around(seconds for _, seconds in base + own)
-    plots = [Plot("seconds", "round", x, y, _lines(base, own, x, y, MOST_DOTTED_ROUNDS))]
+    plots = [Plot("seconds", "round", x, y, lines_of(base, own, x, y, MOST_DOTTED_ROUNDS))]
     theirs = dict(base)
     if paired := [(n, seconds / theirs[n]) for n, seconds in own if n in theirs]:
         y = Axis.around([1 - margin, 1 + margin, *(ratio for _, ratio in paired)], log=True)
-        lines = _lines([], paired, x, y, MOST_DOTTED_ROUNDS)
+        lines = lines_of([], paired, x, y, MOST_DOTTED_ROUNDS)
         plots.append(Plot("time ratio", "round", x, y, lines, margin))
     return plots
 
@@ -158,7 +158,7 @@ def losses(baseline: Series, row: Series | None, counted: str) -> list[Plot]:
     x, y = _counting(base + own), Axis.around(values, log)
     notes = [_undrawn("The baseline's", base, counted), _undrawn("This row's", own, counted)]
     note = " ".join(filter(None, notes))
-    lines = _lines(base, own, x, y, most_dots=1)
+    lines = lines_of(base, own, x, y, most_dots=1)
     return [Plot("loss, on a log scale" if log else "loss", counted, x, y, lines, note=note)]
 
 
@@ -169,7 +169,7 @@ def distances(computed: Computed) -> Plot:
     x, y = _counting(own), Axis.around((value for _, value in own + edge), log=True)
     counted = "call" if computed.stream.startswith(("in", "out")) else "step"
     title = f"distance of the {computed.stream}, on a log scale"
-    return Plot(title, counted, x, y, _lines(edge, own, x, y, most_dots=1), shades_baseline=True)
+    return Plot(title, counted, x, y, lines_of(edge, own, x, y, most_dots=1), shades_baseline=True)
 
 
 def _segments(shares: dict[str, float]) -> list[Segment]:

@@ -34,10 +34,16 @@ def as_csv(summary: Summary) -> str:
     metrics = list(dict.fromkeys(name for result in summary.results for name in result.metrics))
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(_cell, [*CSV_COLUMNS, "quick", *(f"metric_{name}" for name in metrics)]))
+    eased = {"loosened": "; ".join(summary.loosened)} if summary.loosened else {}
+    if any(finding.accepted for result in summary.results for finding in result.findings):
+        eased["accepted"] = ""
+    names = [*CSV_COLUMNS, "quick", *(f"metric_{name}" for name in metrics), *eased]
+    writer.writerow(map(_cell, names))
     for result in summary.results:
         values = [getattr(result, column) for column in CSV_COLUMNS]
-        writer.writerow(map(_cell, [*values, summary.quick, *map(result.metrics.get, metrics)]))
+        values += [summary.quick, *map(result.metrics.get, metrics)]
+        own = {**eased, "accepted": "; ".join(f.message for f in result.findings if f.accepted)}
+        writer.writerow(map(_cell, [*values, *map(own.get, eased)]))
     return out.getvalue()
 
 
@@ -45,7 +51,7 @@ def _outcome(summary: Summary, result: Result) -> tuple[str, str] | None:
     """An inconclusive result is an error, and not a skip, which CI would show as green."""
     if summary.verdict and result.gate == "fail":
         return "failure", next(finding.message for finding in result.findings if finding.fails)
-    if result.status != "ok":
+    if result.status != "ok" and result.gate != "pass":
         is_skip = result.status == "skipped" and not summary.verdict
         return "skipped" if is_skip else "error", result.reason or result.status
     if summary.verdict and (result.gate == "inconclusive" or not summary.finished):
@@ -59,8 +65,13 @@ def as_junit(summary: Summary) -> str:
     for result in summary.results:
         names = {"classname": one_line(result.workload), "name": one_line(result.environment)}
         case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.mean_s or 0:.3f}")
-        lines = [f"{f.kind}: {line}" for f in result.findings for line in (f.message, *f.details)]
+        lines = [
+            f"{f.kind}{f' (accepted: {f.accepted})' if f.accepted else ''}: {line}"
+            for f in result.findings
+            for line in (f.message, *f.details)
+        ]
         lines += [f"not tested: {text}" for text in summary.not_tested]
+        lines += [f"loosened: {text}" for text in summary.loosened]
         text = printable("\n".join([QUICK, *lines] if summary.quick else lines))
         if outcome := _outcome(summary, result):
             ElementTree.SubElement(case, outcome[0], message=one_line(outcome[1])).text = text

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tabulate import tabulate
@@ -82,7 +82,7 @@ def _as_text(block: Block) -> str:
     if isinstance(block, Command):
         return f"{block.label}: {printable(block.text)}"  # unwrapped, so that it can be pasted
     if isinstance(block, Item):
-        first = f"  {block.label:<19}" if block.label else "  - "
+        first = f"  {block.label + ' ':<19}" if block.label else "  - "
         rest = " " * len(first)
         return "\n".join(
             [_filled(block.text, first, rest), *(_filled(d, rest, rest) for d in block.details)]
@@ -118,6 +118,19 @@ def _as_markdown(block: Block) -> str:
             [f"- {label}{escaped(block.text)}", *(f"  - {escaped(d)}" for d in block.details)]
         )
     return ("### " if isinstance(block, Heading) else "") + escaped(block.text)
+
+
+def within(sections: Iterable[Iterable[Block]], most_bytes: int) -> Iterator[Block]:
+    """Shortens the longest sections until their Markdown fits, so that each keeps its start."""
+    kept = [[(block, len(_as_markdown(block).encode()) + 2) for block in own] for own in sections]
+    counts, sizes = list(map(len, kept)), [sum(size for _, size in own) for own in kept]
+    while sum(sizes) > most_bytes:
+        longest = sizes.index(max(sizes))
+        sizes[longest] -= kept[longest].pop()[1]
+    for own, count in zip(kept, counts, strict=True):
+        yield from (block for block, _ in own)
+        if len(own) < count:
+            yield Item(f"{count - len(own)} more are in report.html and summary.json.", "cut")
 
 
 def render(blocks: Iterable[Block], markdown: bool = False) -> str:

@@ -10,6 +10,8 @@ from torchmatrix.plan.rows import DEFAULT_INDEX, Plan, PlannedRow
 from torchmatrix.report.figures import figure, interval
 from torchmatrix.report.layout import Block, Heading, Item, Paragraph, Table
 
+MOST_FINDINGS = 30
+
 
 def _source(row: PlannedRow) -> str:
     if pinned := [line for line in row.locked if line.startswith("torch==")]:
@@ -56,6 +58,12 @@ def of_plan(plan: Plan, host: Host, workloads: list[Workload], costs: list[str])
 
 def of_changes(changes: Changes) -> Iterator[Block]:
     yield Heading("The later run against the earlier")
+    if any(verdicts := (changes.verdict_before, changes.verdict_after)):
+        before, after = ((verdict or "none").upper() for verdict in verdicts)
+        yield Item(f"{before} in both" if before == after else f"{before} -> {after}", "verdict")
+    yield from (Item(text, "changed") for text in changes.gates)
+    yield from (Item(text, "new") for text in changes.new_findings[:MOST_FINDINGS])
+    yield from (Item(text, "gone") for text in changes.gone_findings[:MOST_FINDINGS])
     rows = [
         [
             change.workload,
@@ -63,7 +71,7 @@ def of_changes(changes: Changes) -> Iterator[Block]:
             figure(change.before_s),
             figure(change.after_s),
             interval(change.time),
-            change.time.speed or "",
+            change.time.word,
             f"{change.ratio_before:.3f} -> {change.ratio_after:.3f}: {change.ratio_holds}"
             if change.ratio_holds
             else "",
@@ -82,6 +90,6 @@ def of_changes(changes: Changes) -> Iterator[Block]:
     if rows:
         yield Table(headers, rows, numeric=(2, 3, 4))
     yield from (Item(text, "not compared") for text in changes.not_compared)
-    yield Paragraph(changes.evidence)
+    yield from [Paragraph(changes.evidence)] if rows else []
     yield Heading("What differs between the runs")
     yield from map(Item, changes.differences or ["Nothing that was recorded."])

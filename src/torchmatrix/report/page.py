@@ -67,14 +67,14 @@ def _section(name: str, parts: Iterable[Part]) -> Chapter | None:
 def _word(summary: Summary, result: Result) -> str:
     if result.status != "ok":
         return result.status
-    return "baseline" if result.environment == summary.baseline else result.speed or "not compared"
+    return "baseline" if result.environment == summary.baseline else result.word or "not compared"
 
 
 def _speed(summary: Summary) -> Iterator[Part]:
     yield Heading("Speed")
     ran = {environment.name: environment.ran for environment in summary.environments}
     for workload, results in summary.by_workload().items():
-        if not any(result.n for result in results):
+        if not any(result.n and result.timed for result in results):
             continue
         yield Heading(workload)
         entries = [
@@ -115,8 +115,8 @@ def _parts(summary: Summary) -> Iterator[Part]:
         yield Heading(f"{result.environment}, on {result.workload}")
         found = {finding.key for finding in result.findings if finding.kind == "speed"}
         slowest_first = sorted(result.parts.items(), key=lambda part: -(part[1].ratio or 1))
-        changed = [RatioLine(name, r, r.speed or "") for name, r in slowest_first if name in found]
-        others = [[n, interval(r), r.speed or ""] for n, r in slowest_first if n not in found]
+        changed = [RatioLine(name, r, r.word) for name, r in slowest_first if name in found]
+        others = [[n, interval(r), r.word] for n, r in slowest_first if n not in found]
         if changed:
             yield charts.ratios(changed, summary.margin)
         if others:
@@ -194,7 +194,11 @@ def _panels(
 
 def _rounds(summary: Summary, stored: Stored) -> Iterator[Part]:
     yield Heading("Samples by round")
-    yield from _panels(stored, lambda _, base, own: charts.by_round(base, own, summary.margin))
+
+    def plots(workload: Workload, base: Series, own: Series | None) -> list[Plot]:
+        return charts.by_round(base, own, summary.margin) if stored.run.is_timed(workload) else []
+
+    yield from _panels(stored, plots)
 
 
 def _losses(stored: Stored) -> Iterator[Part]:
@@ -242,8 +246,8 @@ def _caveats(summary: Summary) -> Iterator[Block]:
         yield Item("Only the rounds that were completed are shown.", "unfinished")
     if absent := dict.fromkeys(result.environment for result in summary.did_not_run):
         yield Item(listed(absent), "did not run")
-    yield from blocks.of_compared(summary)
-    yield from (Item(text, "not tested") for text in summary.not_tested)
+    yield from blocks.of_commits(summary) if summary.verdict else ()
+    yield from blocks.of_scope(summary)
     diagnoses = [item for item in insight_blocks.of_breakdowns(summary) if isinstance(item, Item)]
     yield from (Item(item.text, "diagnosis") for item in diagnoses[:MOST_DIAGNOSES_ON_TOP])
 
@@ -280,10 +284,11 @@ def _template() -> "jinja2.Template":
 
 def as_html(summary: Summary, stored: Stored, folder: Path) -> str:
     """`folder` is how the reader gets to the run's files."""
-    page = _template().render(
-        summary=summary,
-        caveats=_caveats(summary),
-        facts=_facts(stored.run),
-        sections=_sections(summary, stored, folder),
-    )
+    return drawn(summary, _caveats(summary), _facts(stored.run), _sections(summary, stored, folder))
+
+
+def drawn(
+    summary: Summary, caveats: Iterable[Block], facts: list[str], sections: list[Chapter]
+) -> str:
+    page = _template().render(summary=summary, caveats=caveats, facts=facts, sections=sections)
     return f"{page}\n"

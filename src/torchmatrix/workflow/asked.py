@@ -1,9 +1,27 @@
 """What a caller asks for, on the command line or from Python."""
 
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from torchmatrix.basics.model import Model
+
+_FLAGS = {
+    "baseline": "from",
+    "candidates": "to",
+    "packages": "with",
+    "extras": "extra",
+    "groups": "group",
+}
+
+
+def _assignments(keys: dict[str, Any]) -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _assignments(value))
+        else:
+            yield f"{key}={value}"
 
 
 class Asked(Model):
@@ -31,3 +49,18 @@ class Asked(Model):
     control: bool = False
     settings: dict[str, Any] = {}
     """Top-level keys of a matrix, and `device`."""
+
+    def as_command(self) -> str:
+        """The command line that asks for the same."""
+        words = ["torchmatrix", self.command]
+        given = self.model_dump(exclude_defaults=True, exclude={"command", "may_be_a_program"})
+        program, args = given.pop("workload", None), given.pop("args", [])
+        given.update(given.pop("settings", {}))
+        given["gate"] = list(_assignments(given.get("gate", {})))
+        for key, value in given.items():
+            flag = "--" + _FLAGS.get(key, key).replace("_", "-")
+            for one in value if isinstance(value, list) else [value]:
+                words += [flag] * one if isinstance(one, bool) else [flag, str(one)]
+        if program and self.may_be_a_program:
+            return shlex.join([*words, "--", program, *args])
+        return shlex.join([*words, *filter(None, [program]), *["--"] * bool(args), *args])

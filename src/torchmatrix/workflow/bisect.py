@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from torchmatrix.analysis.checks.speed import STEPS
-from torchmatrix.analysis.summarise import LEAST_AUTO_ROUNDS, is_settled
+from torchmatrix.analysis.stats import LEAST_AUTO_ROUNDS
+from torchmatrix.analysis.summarise import is_settled
 from torchmatrix.analysis.summary import Finding, Ratio, Result, Summary
 from torchmatrix.basics import paths, progress
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError

@@ -1,5 +1,6 @@
 """The files that the workloads read: frozen for the length of a run, and hashed."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -9,10 +10,11 @@ from pathlib import Path
 from torchmatrix.basics import paths, project
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.model import content_key
+from torchmatrix.config import accepted
 from torchmatrix.config.matrix import Workload
 from torchmatrix.install import mnist
 from torchmatrix.measure.sampler import Inputs
-from torchmatrix.records.run import IGNORED
+from torchmatrix.records.run import IGNORED, OUTPUT
 from torchmatrix.workflow import ignored_data
 from torchmatrix.workflow.setup import Setup
 from torchmatrix.workflow.sides import code_of
@@ -35,10 +37,20 @@ def _stamp(source: Path) -> str:
     )
 
 
-def _hashes(copy: Path, prefix: str) -> Iterator[tuple[str, str]]:
+def _takes_output(file: Path) -> bool:
+    """As `check > out.txt` or `| tee out.txt` leaves it when the run starts."""
+    with contextlib.suppress(OSError):
+        is_empty = (status := file.stat()).st_size == 0 and file.suffix != ".py" and file.is_file()
+        return is_empty or any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
+    return False
+
+
+def _hashes(copy: Path, prefix: str, source: Path) -> Iterator[tuple[str, str]]:
     for file in sorted(copy.rglob("*")):
         if file.is_file() and file.suffix not in _UNHASHED:
-            yield str(Path(prefix, file.relative_to(copy))), project.digest(file)[:16]
+            name = file.relative_to(copy)
+            digest = OUTPUT if _takes_output(source / name) else project.digest(file)[:16]
+            yield str(Path(prefix, name)), digest
 
 
 @dataclass
@@ -51,12 +63,14 @@ class Frozen:
     def of_project(self, setup: Setup, workload: Workload, bench: Path, copy: Path) -> Inputs:
         folder = setup.root / workload.project
         shared = project.snapshot(folder, workload.target, workload.mounts, copy)
-        self.hashes.update(_hashes(copy, workload.project))
-        self.hashes.pop(setup.request.file or "", None)
+        self.hashes.update(_hashes(copy, workload.project, folder))
+        for name in (setup.request.file or "", accepted.FILE):
+            self.hashes.pop(name, None)
         for name in (name for name in workload.mounts if name in shared):
             self.hashes[f"{name} (mounted)"] = _stamp(shared[name])
         data, ignored = ignored_data.find(folder, workload), copy.with_suffix(".ignored")
-        self.hashes.update({f"{k}{IGNORED}": v for k, v in data.stamps(_UNHASHED).items()})
+        for name, stamp in data.stamps(_UNHASHED).items():
+            self.hashes[f"{name}{IGNORED}"] = OUTPUT if _takes_output(folder / name) else stamp
         self.notes += data.notes()
         return Inputs(
             bench=bench,
@@ -83,7 +97,7 @@ class Frozen:
                 shutil.copytree(folder, copy, symlinks=True)
             else:
                 project.snapshot(folder, workload.target, workload.mounts, copy)
-                self.hashes.update(_hashes(copy, row.project or ""))
+                self.hashes.update(_hashes(copy, row.project or "", folder))
             yield row.name, copy
 
 

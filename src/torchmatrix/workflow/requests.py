@@ -7,6 +7,7 @@ from typing import Any
 
 from torchmatrix.basics import project
 from torchmatrix.basics.errors import UsageError
+from torchmatrix.config import pyproject
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.plan.rows import Choices
 from torchmatrix.records.run import Request
@@ -14,6 +15,7 @@ from torchmatrix.workflow.asked import Asked
 from torchmatrix.workflow.named_sides import SideNamer, rebased
 
 _DEFAULT_FILES = (Path("matrix.yaml"), Path("matrix.yml"))
+_NO_CANDIDATE = "there is no candidate. Name the version to try, such as `--to 2.7.1`."
 
 
 def _given(**keys: Any) -> dict[str, Any]:
@@ -69,13 +71,13 @@ def _root_and_cwd(script: Path | None) -> tuple[Path, Path]:
     return root, root if root.is_relative_to(here) else script.parent
 
 
-def _rows(asked: Asked, root: Path) -> dict[str, Any]:
+def _rows(asked: Asked, root: Path, table: dict[str, Any]) -> dict[str, Any]:
     script = _script(asked)
     namer = SideNamer(
         root,
         start=script.parent if script else Path.cwd(),
         takes_project=not (asked.requirements or asked.workload in BUILTINS),
-        in_containers=asked.settings.get("engine") in ("docker", "apptainer"),
+        in_containers={**table, **asked.settings}.get("engine") in ("docker", "apptainer"),
     )
     defaults = _given(
         packages=[rebased(p, root) if p.startswith(".") else p for p in asked.packages],
@@ -93,10 +95,6 @@ def _refuse_halves(asked: Asked) -> None:
         )
     if asked.candidates and asked.config:
         raise UsageError("-c and --to both name the rows. Leave one out.")
-    if asked.candidates and not asked.workload:
-        raise UsageError(
-            f"name a script to check, a command after `--`, or a built-in: {', '.join(BUILTINS)}."
-        )
     of_rows = {
         "baseline",
         "index",
@@ -109,21 +107,40 @@ def _refuse_halves(asked: Asked) -> None:
     }
     wants_rows = asked.model_dump(include=of_rows, exclude_defaults=True)
     if not asked.candidates and (wants_rows or (asked.workload and not asked.config)):
-        raise UsageError("there is no candidate. Name the version to try, such as `--to 2.7.1`.")
+        raise UsageError(_NO_CANDIDATE)
+
+
+def _matrix_file(asked: Asked) -> Path | None:
+    if file := asked.config or next(filter(Path.exists, _DEFAULT_FILES), None):
+        return file
+    if "environments" in (table := pyproject.keys_in(Path())):
+        return Path(pyproject.FILE)
+    if table and asked.command != "run":
+        raise UsageError(_NO_CANDIDATE)
+    return None
 
 
 def request_for(asked: Asked) -> Request:
     _refuse_halves(asked)
+    rows = {}
     if asked.candidates:
-        file, (root, cwd) = None, _root_and_cwd(_script(asked))
+        root, cwd = _root_and_cwd(_script(asked))
+        table = pyproject.keys_in(root)
+        file = Path(os.path.relpath(root), pyproject.FILE) if table else None
+        if not (asked.workload or "workloads" in table):
+            raise UsageError(
+                "name a script to check, a command after `--`, or a built-in: "
+                f"{', '.join(BUILTINS)}. Or set `workloads` under [tool.torchmatrix]."
+            )
+        rows = _rows(asked, root, table)
     else:
-        file = asked.config or next(filter(Path.exists, _DEFAULT_FILES), None)
+        file = _matrix_file(asked)
         root = cwd = Path(os.path.abspath(file.parent if file else ""))
     inline = {"workloads": [_workload(asked, root, cwd)]} if asked.workload else {}
     return Request(
         command=asked.command,
         root=str(file.parent) if file else os.path.relpath(root),
         file=file.name if file else None,
-        overrides={**inline, **(_rows(asked, root) if asked.candidates else {}), **asked.settings},
+        overrides={**inline, **rows, **asked.settings},
         choices=Choices(only=asked.only, as_declared=asked.as_declared, control=asked.control),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchmatrix.analysis import probes
 from torchmatrix.analysis.across import changed_files
 from torchmatrix.basics.errors import UsageError
-from torchmatrix.basics.text import HIDDEN, listed
+from torchmatrix.basics.text import HIDDEN, is_secret, listed
 from torchmatrix.config.load import COMMAND_LINE
 from torchmatrix.config.reader import Document
 from torchmatrix.config.schema import RowSpec, SettingsSpec
@@ -17,7 +17,7 @@ from torchmatrix.config.slurm import SlurmSpec
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.choose import open_engines
 from torchmatrix.facts.host import Host
-from torchmatrix.plan.rows import Plan, obstacle
+from torchmatrix.plan.rows import Plan, PlannedRow, obstacle
 from torchmatrix.records.run import Request, Run
 from torchmatrix.records.store import RunFolder, without_secrets
 from torchmatrix.workflow.setup import Setup, set_up
@@ -29,6 +29,7 @@ _UNMEASURED = {*REPLAYABLE, "slurm", "published"}
 _PREPARATION = {"origin", "compiler", "excused", "spare_bases"}
 _PREPARATION |= {"like", "keep", "locked", "own", "companions"}  # the stored locks stand for these
 _CHECKED_KEYS = {"torch", "cuda", "wheel", "python", "device", "threads", "env"}
+_LABELS = {"name", "given_name", "origin", "declared"}
 _EARLIER = "In the earlier run: "
 
 
@@ -65,6 +66,36 @@ def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
             raise UsageError(f"{folder.path}: {workload.name} names files outside its project.")
 
 
+def differing_secrets(rows: list[PlannedRow]) -> list[str]:
+    names = {name for row in rows for name, text in row.env.items() if is_secret(name, text or "")}
+    return sorted(name for name in names if len({row.env.get(name, "") for row in rows}) > 1)
+
+
+def _refuse_lost_secrets(folder: RunFolder, run: Run) -> None:
+    """A hidden variable is taken from the caller's, which can only give all rows one value."""
+    rows, differing = run.plan.runnable, run.differing_secrets
+    hidden = sorted({name for row in rows for name, text in row.env.items() if text == HIDDEN})
+    if differing is None:  # the first release did not note it, so twins are the only sign
+        alike = {row.model_dump_json(exclude=_LABELS) for row in rows}
+        differing = hidden if len(alike) < len(rows) else differing_secrets(rows)
+    partial = [
+        name
+        for row in rows
+        for name, value in {**row.env, **row.params}.items()
+        if HIDDEN in str(value) and name not in hidden
+    ]
+    for names, why, remedy in (
+        (differing, "may differ between its rows", ""),
+        (partial, "held a password", ""),
+        ([name for name in hidden if name not in os.environ], "is not set here", "Set it, or "),
+    ):
+        if names:
+            raise UsageError(
+                f"{folder.path} cannot be run again: {names[0]} {why}, and secrets are not stored. "
+                + f"{remedy}run the matrix that made it.".capitalize()
+            )
+
+
 def _project_root(folder: RunFolder, run: Run) -> Path:
     """The workloads' files are looked for where the run had them, and then in this folder."""
     files = [Path(w.project, w.target) for w in run.workloads if w.traits.is_file]
@@ -90,6 +121,7 @@ def replay_setup(folder: RunFolder, run: Run, given: Request) -> Setup:
     if extra := sorted(given.overrides.keys() - REPLAYABLE):
         raise UsageError(f"an earlier run fixes `{extra[0]}`. Leave that option out.")
     _refuse_unsafe(folder, run)
+    _refuse_lost_secrets(folder, run)
     root = _project_root(folder, run)
     flags = validate(SettingsSpec, given.overrides, Document(COMMAND_LINE)).settings()
     settings = run.settings
@@ -155,7 +187,8 @@ def _changes(stored: Run, now: Run) -> Iterator[str]:
         yield "the baseline has changed"
     if stored.workloads != now.workloads:
         yield "the workloads have changed"
-    gate = now.settings.gate.but(sets_rtol=stored.settings.gate.sets_rtol)  # older runs lack it
+    earlier = stored.settings.gate  # older runs lack `sets_rtol`
+    gate = now.settings.gate.but(sets_rtol=earlier.sets_rtol, accepted=earlier.accepted)
     for key, value in now.settings.but(gate=gate):
         if key not in _UNMEASURED and value != getattr(stored.settings, key):
             yield f"`{key}` has changed"

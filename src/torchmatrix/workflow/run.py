@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.summarise import is_settled, summarise
 from torchmatrix.analysis.summary import Summary
-from torchmatrix.basics import locking, paths, progress
+from torchmatrix.basics import git, locking, paths, progress
 from torchmatrix.basics.errors import TorchmatrixError, UsageError
 from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.text import one_line, redact
@@ -27,8 +27,9 @@ from torchmatrix.slurm.cluster import Cluster
 from torchmatrix.slurm.queue import require_slurm
 from torchmatrix.workflow.inputs import Frozen, freeze, with_data
 from torchmatrix.workflow.prepare import prepare_rows
-from torchmatrix.workflow.resume import require_unchanged
+from torchmatrix.workflow.resume import differing_secrets, require_unchanged
 from torchmatrix.workflow.setup import Setup
+from torchmatrix.workflow.sides import code_of
 
 
 @dataclass
@@ -50,6 +51,16 @@ def _sweep_scratch() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def _commit(setup: Setup) -> str | None:
+    has_code = any(workload.traits.is_users for workload in setup.workloads)
+    is_one_folder = not any(
+        row.project and not row.ref and code_of(row, setup.root) != setup.root.resolve()
+        for row in setup.plan.rows
+    )
+    commit = git.commit_of(setup.root, "HEAD") if has_code and is_one_folder else None
+    return commit and commit + "+" * git.has_edits(setup.root)
+
+
 def _new_run(setup: Setup, folder: RunFolder, reproduce: str, frozen: Frozen) -> Run:
     return Run(
         version=importlib.metadata.version("torchmatrix"),
@@ -63,6 +74,8 @@ def _new_run(setup: Setup, folder: RunFolder, reproduce: str, frozen: Frozen) ->
         plan=setup.plan,
         workloads=setup.workloads,
         hashes=frozen.hashes,
+        commit=_commit(setup),
+        differing_secrets=differing_secrets(setup.plan.runnable),
         file_notes=list(dict.fromkeys(frozen.notes)),
         sequential=setup.settings.repeats == "auto",
     )

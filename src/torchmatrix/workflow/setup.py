@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchmatrix.analysis.checks import VERBS
 from torchmatrix.basics.errors import UsageError
-from torchmatrix.basics.text import listed
+from torchmatrix.basics.text import listed, suggestion
+from torchmatrix.config import accepted
 from torchmatrix.config.load import load
 from torchmatrix.config.matrix import Matrix, Workload
-from torchmatrix.config.settings import Settings
+from torchmatrix.config.settings import Acceptance, Settings
 from torchmatrix.engines.base import Pins
 from torchmatrix.engines.choose import Engines, choose
 from torchmatrix.facts.host import Host
@@ -64,6 +66,14 @@ def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Pla
     return workloads, plan.but(notes=plan.notes + notes)
 
 
+def _accepted(root: Path) -> list[Acceptance]:
+    for entry in (entries := accepted.read(root)):
+        if entry.kind not in VERBS:
+            hint = suggestion(entry.kind, VERBS)
+            raise UsageError(f"{entry.origin}: no finding is of the kind `{entry.kind}`. {hint}")
+    return entries
+
+
 def set_up(request: Request, for_keeps: bool = False) -> Setup:
     """Loads the matrix, and chooses its engine and plan. `for_keeps` is for `build`."""
     root = Path(request.root)
@@ -83,7 +93,8 @@ def set_up(request: Request, for_keeps: bool = False) -> Setup:
     workloads, plan = (matrix.workloads, plan) if for_keeps else _fitted(matrix, plan, engines.host)
     gated = request.command != "run"
     repeats = matrix.settings.repeats or ("auto" if gated else DEFAULT_REPEATS)
-    settings = matrix.settings.but(repeats=repeats)
+    gate = matrix.settings.gate.but(accepted=_accepted(root) if gated else [])
+    settings = matrix.settings.but(repeats=repeats, gate=gate)
     setup = Setup(request, matrix.root, settings, workloads, plan, engines)
     if gated:
         _refuse_untestable(setup)

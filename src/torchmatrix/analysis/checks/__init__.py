@@ -3,12 +3,10 @@
 from importlib import import_module
 
 from torchmatrix.analysis.pair import Check, Pair
-from torchmatrix.config.matrix import Workload
-from torchmatrix.records.run import Run
 
 _MODULES = [
-    *("speed", "results", "numbers", "learning", "memory", "old_files", "suite", "notices"),
-    "coverage",
+    *("speed", "results", "numbers", "metrics", "learning", "memory", "old_files", "suite"),
+    *("notices", "coverage"),
 ]
 CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _MODULES]
 
@@ -20,9 +18,5 @@ for _check in sorted(CHECKS, key=lambda check: -check.severity):
 
 def checks_for(pair: Pair) -> list[Check]:
     subject = "suites" if pair.workload.traits.is_suite else "programs"
-    return [check for check in CHECKS if subject in check.judges]
-
-
-def is_timed(run: Run, workload: Workload) -> bool:
-    """Otherwise a round is only taken if a check cannot decide without it."""
-    return not (run.is_gated and workload.traits.is_suite)
+    modes = pair.run.settings.gate.modes if pair.run.is_gated else {}
+    return [c for c in CHECKS if subject in c.judges and modes.get(c.kind) != "off"]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from statistics import median
 
-from torchmatrix.analysis.pair import Check, Pair
-from torchmatrix.analysis.summary import Finding
+from torchmatrix.analysis.pair import Check, Pair, Statement, Untested
+from torchmatrix.analysis.summary import Finding, Size
 from torchmatrix.basics.text import size
 from torchmatrix.records.series import Series
 
@@ -12,6 +12,10 @@ from torchmatrix.records.series import Series
 CPU_MEMORY_FLOOR = 50e6
 GPU_MEMORY_FLOOR = 32e6
 LEAK_FLOOR = 20e6
+
+
+def _growth(more_bytes: float) -> dict[str, Size]:
+    return {"MB more": Size.of(more_bytes / 1e6, noise=GPU_MEMORY_FLOOR / 1e6)}
 
 
 def _reserved(series: Series) -> list[float]:
@@ -44,7 +48,8 @@ def changes(baseline: Series, row: Series, allowed: float) -> list[Finding]:
     message = f"{what} {way} from {size(before)} to {size(after)}"
     if on_gpu and all(reserved := [_reserved(series) for series in (baseline, row)]):
         message += " (reserved: from {} to {})".format(*(size(median(own)) for own in reserved))
-    return [Finding(kind="memory", key=way, message=message, fails=after > before)]
+    sizes = _growth(after - before)
+    return [Finding(kind="memory", key=way, message=message, fails=after > before, sizes=sizes)]
 
 
 def _rise(what: str, before: list[float], after: list[float], allowed: float) -> Iterator[Finding]:
@@ -52,7 +57,9 @@ def _rise(what: str, before: list[float], after: list[float], allowed: float) ->
         old, new = median(before), median(after)
         if new - old > max(CPU_MEMORY_FLOOR, allowed * old):
             message = f"{what} rose from {size(old)} to {size(new)}"
-            yield Finding(kind="memory", key=what, message=message, fails=True)
+            yield Finding(
+                kind="memory", key=what, message=message, fails=True, sizes=_growth(new - old)
+            )
 
 
 def _workers(series: Series) -> list[float]:
@@ -70,11 +77,12 @@ def _leak(pair: Pair) -> Iterator[Finding]:
         least = min(new, key=lambda phases: phases.late_growth_bytes)
         usual = max(phases.late_growth_bytes for phases in old)
         if least.late_growth_bytes > max(LEAK_FLOOR, 3 * usual):
-            rate = size(1000 * least.late_growth_bytes / least.late_steps)
+            rate = size(growth := 1000 * least.late_growth_bytes / least.late_steps)
+            sizes = {"MB in 1,000 steps": Size.of(growth / 1e6, noise=growth / 4e6)}
             message = (
                 f"its memory keeps growing, by {rate} in 1,000 steps, and the baseline's does not"
             )
-            yield Finding(kind="memory", key="leak", message=message, fails=True)
+            yield Finding(kind="memory", key="leak", message=message, fails=True, sizes=sizes)
 
 
 def _unless_the_whole_fell(pair: Pair, finding: Finding) -> Finding:
@@ -89,7 +97,7 @@ def _unless_the_whole_fell(pair: Pair, finding: Finding) -> Finding:
     return finding.but(message=message, fails=False)
 
 
-def _compare(pair: Pair) -> Iterator[Finding]:
+def _findings(pair: Pair) -> Iterator[Finding]:
     if not pair.does_same_work:
         return
     allowed, sides = pair.run.settings.gate.memory, (pair.baseline, pair.candidate)
@@ -103,6 +111,15 @@ def _compare(pair: Pair) -> Iterator[Finding]:
     old, new = map(_workers, sides)
     yield from _rise("the memory of the processes that it starts", old, new, allowed)
     yield from _leak(pair)
+
+
+def _compare(pair: Pair) -> Iterator[Statement]:
+    yield from _findings(pair)
+    if not pair.is_timed and len(pair.candidate.rounds) < 2:
+        # The pilots alone cannot fail a row, but they show whether rounds are worth taking.
+        suspicions = _findings(pair.with_rounds(lambda series: [series.pilot] * 2))
+        if any(finding.fails for finding in suspicions):
+            yield Untested("memory, which rose in the pilot", blocks=True, needs_rounds=True)
 
 
 CHECK = Check({"memory": "needs more memory"}, _compare, severity=1)

@@ -13,8 +13,8 @@ from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
 from torchmatrix.analysis.results import noise, trails
 from torchmatrix.analysis.results.evidence import Watched
 from torchmatrix.analysis.results.noise import Pairs
-from torchmatrix.analysis.summary import Finding
-from torchmatrix.basics.text import listed
+from torchmatrix.analysis.summary import Finding, Size, way
+from torchmatrix.basics.text import change_text, listed
 from torchmatrix.config.settings import Gate
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
@@ -68,6 +68,7 @@ class Numbers:
     def compare(self, baseline: Series, row: Series, sequential: bool) -> None:
         rounds = row.paired_with(baseline)
         names = list(dict.fromkeys(name for base, _ in rounds for name in base.metrics))
+        ruled = list(filter(self.gate.rule_for, names))  # metrics.py has those
         if rounds and (unseen := [name for name in self.declared if name not in names]):
             text = f"{listed(unseen)}: the baseline printed no match"
             self.said.append(Untested(text, blocks=True, numbers=tuple(unseen)))
@@ -82,7 +83,7 @@ class Numbers:
         statistical: dict[str, Pairs] = {}
         redrawn: dict[str, Pairs] = {}
         for name in names:
-            if not (pairs := self._finite_pairs(name, rounds)):
+            if name in ruled or not (pairs := self._finite_pairs(name, rounds)):
                 continue
             follows_draws = parting is not None and places.get(name, math.inf) >= parting
             if follows_draws and self._changed(pairs):
@@ -98,8 +99,11 @@ class Numbers:
         if parting is not None and not self.is_redrawn:
             self._report_stream(redrawn, [name for name in redrawn if name not in statistical])
 
-    def _fail(self, name: str, message: str) -> None:
-        self.said.append(Finding(kind="numbers", key=name, message=message, fails=True))
+    def _fail(self, name: str, message: str, sizes: dict[str, Size] | None = None) -> None:
+        sizes = sizes or {"without a value": Size()}
+        self.said.append(
+            Finding(kind="numbers", key=name, message=message, fails=True, sizes=sizes)
+        )
 
     def _tolerance(self, value: float) -> float:
         return self.gate.rtol * abs(value) + self.gate.atol
@@ -139,30 +143,34 @@ class Numbers:
         return [pair for pair in both if all(abs(value) < 1e150 for value in pair)]
 
     def _compare_exactly(self, numbers: dict[str, Pairs]) -> None:
-        agreeing = []
+        agreeing, tolerated = [], []
         for name, pairs in numbers.items():
             if changed := self._changed(pairs):
                 base, own = changed[0]
-                change = f" ({own / base - 1:+.2%}; rtol is {self.gate.rtol:g})" if base else ""
-                self._fail(name, f"{name} changed from {base:.8g} to {own:.8g} on one seed{change}")
+                change = f" ({change_text(base, own)}; rtol is {self.gate.rtol:g})" if base else ""
+                message = f"{name} changed from {base:.8g} to {own:.8g} on one seed{change}"
+                self._fail(name, message, {way(name, own - base): Size.of(own - base)})
             elif any(abs(own - base) > self._tolerance(base) for base, own in pairs):
                 self.said.append(Untested(f"{name} within rtol: it has too few digits to tell"))
+            elif unequal := [pair for pair in pairs if pair[0] != pair[1]]:
+                tolerated.append("{} from {:.8g} to {:.8g}".format(name, *unequal[0]))
             else:
                 agreeing.append(name)
+        if tolerated:
+            self.said.append(
+                Remark(f"Changed within rtol {self.gate.rtol:g}: {listed(tolerated)}.")
+            )
         if agreeing:
             self.said.append(Remark(f"The same on each seed: {listed(agreeing)}."))
 
     def _compare_statistically(self, numbers: dict[str, Pairs], sequential: bool) -> None:
         shifts = noise.judge(numbers, self.gate, sequential)
         for name, moved in shifts.moved.items():
-            self._fail(name, f"{name} moved {moved}")
+            self._fail(name, f"{name} moved {moved}", shifts.sizes[name])
         for name, moved in shifts.open.items():
             text = f"{name}, which may have moved: {moved}"
             self.said.append(Untested(text, blocks=True, needs_rounds=True, numbers=(name,)))
-        if unmoved := [f"{name} ({bound})" for name, bound in shifts.unmoved.items()]:
-            self.said.append(
-                Remark(f"Compared statistically, with no change seen: {listed(unmoved)}.")
-            )
+        self.said += shifts.remarks()
 
     def _report_stream(self, redrawn: dict[str, Pairs], fixed: list[str]) -> None:
         message = "one seed gives other random draws"
@@ -187,6 +195,8 @@ def _compare(pair: Pair) -> list[Statement]:
     known = probes.probes_of(pair.run)
     draws = probes.changed_draws(known.get(pair.run.plan.baseline), known.get(pair.row.name))
     is_redrawn = is_watched and Watched(pair).has_other_draws
+    if not (pair.is_timed or pair.candidate.rounds):
+        pair = pair.with_rounds(lambda series: [series.watches.get("watch") or series.pilot])
     numbers = Numbers(pair.run.settings.gate, pair.workload.metrics, draws, is_redrawn)
     numbers.compare(pair.baseline, pair.candidate, pair.judge.sequential)
     return [said for said in numbers.said if pair.run.is_gated or not isinstance(said, Remark)]

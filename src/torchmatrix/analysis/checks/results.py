@@ -11,7 +11,7 @@ from torchmatrix.analysis.results import blame, lines, over_seeds, tensors
 from torchmatrix.analysis.results.evidence import Watched
 from torchmatrix.analysis.results.next_runs import missing_runs
 from torchmatrix.analysis.results.texts import TextChange, TextComparison
-from torchmatrix.analysis.summary import Computed, Finding, ResultsOutcome
+from torchmatrix.analysis.summary import Computed, Finding, ResultsOutcome, Size
 from torchmatrix.basics.text import listed, one_line
 
 CHAOS = 0.1
@@ -61,7 +61,7 @@ def _of_tensors(seen: Watched) -> Iterator[Statement]:
     if parting and (
         seen.nudged or causes or (parting == course.first and parting.size > tensors.LARGE)
     ):
-        yield blame.of_parting(parting, bool(causes))
+        yield blame.of_parting(parting, course.drift, bool(causes))
     elif parting:
         text = f"whether {tensors.described(parting)} differ by rounding: the nudged runs failed"
         yield Untested(text, blocks=True)
@@ -115,10 +115,13 @@ def _of_outputs(seen: Watched) -> Iterator[Statement]:
             yield blame.of_text(text.source, chosen, False, tie)
     for name, how in {change.name: change.how for change in seen.files.changes[::-1]}.items():
         message = f"the file {name} changes: {how}"
-        yield Finding(kind="numbers", key=f"file {name}", message=message, fails=True)
+        own = (change for change in seen.files.changes if change.name == name)
+        sizes = {change.what or change.how: Size.of(change.size) for change in own}
+        yield Finding(kind="numbers", key=f"file {name}", message=message, fails=True, sizes=sizes)
     if counts := seen.other_work:
         message = f"it does other work: {listed(counts)}"
-        yield Finding(kind="numbers", key="work", message=message, fails=True)
+        sizes = dict.fromkeys(counts, Size())
+        yield Finding(kind="numbers", key="work", message=message, fails=True, sizes=sizes)
 
 
 def _blind_spots(seen: Watched) -> Iterator[str]:
@@ -181,13 +184,11 @@ def _compared(seen: Watched) -> list[str]:
 
 def _sees_results(seen: Watched) -> bool:
     """A printed number may only echo a setting, unless it follows the seed."""
-    rounds = seen.pair.baseline.rounds.values()
-    follows_seed = len({tuple(sample.finals.items()) for sample in rounds}) > 1
     is_declared = bool(seen.pair.workload.metrics) or not seen.pair.workload.traits.prints
     return (
         any(gap.place.what not in ("weights", "inputs") for gap in seen.course.gaps)
         or seen.files.has_tensors
-        or follows_seed
+        or seen.follows_the_seed
         or is_declared
     )
 
@@ -206,7 +207,13 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
         )
     if seen.needs_statistics and not seen.old.events:
         return "not-repeatable", ""
-    if first := course.first:
+    gate = seen.pair.run.settings.gate
+    if (first := course.first) and gate.sets_rtol:
+        return "within-tolerance", (
+            f"The results differ from {tensors.described(first)} on, by up to "
+            f"{course.drift:.2g}. `rtol` or rounding allows that."
+        )
+    if first:
         return "rounding", (
             f"The results differ by rounding. It starts at {first.size:.1g}, in "
             f"{tensors.described(first)}, and reaches {course.drift:.2g}. Nudging the baseline by "
@@ -218,8 +225,10 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
             *blame.diff(rounded[:1]),
             *(f"{name}: {how}" for name, how in seen.files.rounded[:1]),
         ]
-        within = "`rtol`" if seen.pair.run.settings.gate.sets_rtol else "rounding"
-        return "rounding", f"The results differ, within {within}: {' '.join(shown)}"
+        text = f"The results differ, within {'`rtol`' if gate.sets_rtol else 'rounding'}"
+        return "within-tolerance" if gate.sets_rtol else "rounding", f"{text}: {' '.join(shown)}"
+    if seen.metrics_differ:
+        return "within-tolerance", ""
     if not _sees_results(seen):
         return "not-observed", ""
     return "identical", "All that was compared is identical."

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean, median
 
-from torchmatrix.analysis import phases, stats
+from torchmatrix.analysis import gate, phases, stats
 from torchmatrix.analysis.checks.results import other_work
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested
 from torchmatrix.analysis.speed import in_words
 from torchmatrix.analysis.stats import Estimate
-from torchmatrix.analysis.summary import Finding, Result
+from torchmatrix.analysis.summary import LARGEST_SIZE, Finding, Result, Size, Verdict
 from torchmatrix.basics.text import listed
 
 # Below this, one more warning or one lazy import decides the ratio.
@@ -72,11 +72,20 @@ def with_ratios(result: Result, pair: Pair) -> Result:
     return result.but(rounds_needed=needed, more_s=needed and (needed - estimate.n) * round_s)
 
 
+def _verdict(pair: Pair, estimate: Estimate, part: str) -> Verdict:
+    """What was accepted need not be settled against the margin, but only against its size."""
+    verdict = pair.judge.gate(estimate)
+    is_known = pair.run.is_gated and gate.acceptance(pair, "speed", part)
+    return "fail" if verdict == "inconclusive" and is_known else verdict
+
+
 def _change(pair: Pair, estimate: Estimate, part: str = "") -> Iterator[Finding]:
-    ratio, fails = pair.judge.ratio(estimate), pair.judge.gate(estimate) == "fail"
+    ratio, fails = pair.judge.ratio(estimate), _verdict(pair, estimate, part) == "fail"
     if fails or (ratio.ratio_high or 1) < 1 - pair.judge.margin:
         message = ": ".join(filter(None, [part, in_words(ratio)]))
-        yield Finding(kind="speed", key=part, message=message, fails=fails)
+        low, high = ratio.ratio_low or 0, ratio.ratio_high or LARGEST_SIZE
+        sizes = {"time ratio": Size(value=ratio.ratio or 1, low=low, high=high)}
+        yield Finding(kind="speed", key=part, message=message, fails=fails, sizes=sizes)
 
 
 def _by_the_margin(
@@ -84,7 +93,7 @@ def _by_the_margin(
 ) -> Iterator[Statement]:
     estimate = pair.judge.estimate(times)
     yield from _change(pair, estimate, part)
-    if pair.judge.gate(estimate) == "inconclusive":
+    if _verdict(pair, estimate, part) == "inconclusive":
         yield Untested(blocks=True, needs_rounds=True)
     if odd := stats.outliers([math.log(own / base) for base, own in times], pair.judge.margin):
         samples = pair.candidate.paired_with(pair.baseline)

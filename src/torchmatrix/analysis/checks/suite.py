@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
-from torchmatrix.analysis.summary import Finding, Suite
+from torchmatrix.analysis.summary import Finding, Size, Suite
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.records.samples import CaseOutcome
 from torchmatrix.records.series import Series
@@ -132,7 +132,8 @@ def _failure(seen: Suites, name: str) -> Finding:
     if _reds(seen.new_alone, name) == {False}:
         details.append("It passes alone, and fails in each run of the whole suite.")
     message = f"{name} {what}{where}: {one_line(test.message, 400)}"
-    return Finding(kind="test", key=name, message=message, fails=True, details=details)
+    sizes = {one_line(test.message.partition(":")[0], 60): Size()}
+    return Finding(kind="test", key=name, message=message, fails=True, details=details, sizes=sizes)
 
 
 def _findings(seen: Suites, suite: Suite) -> Iterator[Finding]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from torchmatrix.analysis.results import tensors
 from torchmatrix.analysis.results.tensors import Gap, SettingChange
 from torchmatrix.analysis.results.texts import TextChange
-from torchmatrix.analysis.summary import Finding
+from torchmatrix.analysis.summary import Finding, Size, way
+from torchmatrix.basics.model import content_key
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.records.computation import OperatorChange, OptionChange, Setting
 
@@ -40,13 +41,20 @@ def of_operator(change: OperatorChange, reproducer: str | None, fails: bool) -> 
         fails=fails,
         details=details,
         reproducer=reproducer,
+        sizes={"error": Size.of(change.gap, change.rounding)},
     )
 
 
 def of_option(change: OptionChange) -> Finding:
     message = f"{with_line(change)} now gets {change.after} as {change.name}, not {change.before}"
     key = f"operator {change.operator} {change.name}"
-    return Finding(kind="numbers", key=key, message=message, fails=True)
+    return Finding(
+        kind="numbers",
+        key=key,
+        message=message,
+        fails=True,
+        sizes={f"it is {change.after}": Size()},
+    )
 
 
 def _value(setting: Setting) -> str:
@@ -62,10 +70,11 @@ def of_setting(change: SettingChange) -> Finding:
     message = (
         f"{change.name} is {_value(change.after)}{when}, and was {_value(change.before)}{where}"
     )
-    return Finding(kind="numbers", key=f"setting {change.name}", message=message, fails=True)
+    key, sizes = f"setting {change.name}", {f"it is {_value(change.after)}": Size()}
+    return Finding(kind="numbers", key=key, message=message, fails=True, sizes=sizes)
 
 
-def of_parting(gap: Gap, is_explained: bool) -> Finding:
+def of_parting(gap: Gap, drift: float, is_explained: bool) -> Finding:
     cause = {
         "inputs": "The model is given other data, so look at how it is loaded and prepared.",
         "weights": "The model starts from other weights, so look at how they are made or loaded.",
@@ -77,6 +86,10 @@ def of_parting(gap: Gap, is_explained: bool) -> Finding:
         message=f"the runs part at {tensors.described(gap)}: {tensors.how_far(gap)}",
         fails=True,
         details=[] if is_explained else [f"No replayed operator accounts for it. {cause}".strip()],
+        sizes={
+            f"first distance, in {gap.before.stream}": Size.of(gap.size, gap.rounding),
+            "largest distance": Size.of(drift, noise=drift / 2),  # another CPU drifts otherwise
+        },
     )
 
 
@@ -95,6 +108,21 @@ def diff(changes: list[TextChange]) -> Iterator[str]:
                 yield f"{mark} {'...' * bool(start)}{one_line(line.text[start:], 94)}"
     if len(pairs) > MOST_DIFF_LINES // 2:
         yield f"({len(pairs)} lines differ in all)"
+
+
+def _sizes(changes: list[TextChange]) -> dict[str, Size]:
+    """Each number's largest change, and a checksum of the words that came and went."""
+    largest: dict[str, float] = {}
+    words = set()
+    for old, new, slot in changes:
+        if old and new and slot is not None:
+            change = new.figures[slot].value - old.figures[slot].value
+            name = way(old.figures[slot].label or "a number", change)
+            largest[name] = max(largest.get(name, 0), Size.of(change).value)
+        else:
+            words.add((old.words if old else "", new.words if new else ""))
+    sizes = {name: Size.of(change) for name, change in largest.items()}
+    return {**sizes, f"words {content_key(sorted(words))[:8]}": Size()} if words else sizes
 
 
 def of_text(source: str, changes: list[TextChange], fails: bool, why: str = "") -> Finding:
@@ -119,4 +147,5 @@ def of_text(source: str, changes: list[TextChange], fails: bool, why: str = "") 
         message=f"{name} changes at line {first.place + 1}: {what}{why}",
         fails=fails,
         details=list(diff(changes)),
+        sizes=_sizes(changes),
     )

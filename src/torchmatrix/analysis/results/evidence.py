@@ -13,7 +13,6 @@ from torchmatrix.records.computation import Computation, OperatorChange
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
 
-SOURCES = ("yielded", "stdout", "stderr")
 EXACT = Allowance(0, 0)
 # How far a printed number may follow tensors that drift apart within the band.
 LEAST_DRIFT, MOST_DRIFT = 0.01, 0.25
@@ -104,6 +103,9 @@ class Watched:
 
     @cached_property
     def allowance(self) -> Allowance:
+        return replace(self._for_rounding(), gate=self.pair.run.settings.gate)
+
+    def _for_rounding(self) -> Allowance:
         gate, course = self.pair.run.settings.gate, self.course
         if gate.sets_rtol:
             return Allowance(gate.rtol, gate.atol, uses_nudges=False)
@@ -127,7 +129,7 @@ class Watched:
     ) -> list[TextComparison]:
         """Declared metrics stand for all that is printed, and `checks/numbers.py` compares them."""
         found = []
-        for source in () if self.pair.workload.metrics or self.is_operators else SOURCES:
+        for source in () if self.pair.workload.metrics or self.is_operators else texts.SOURCES:
             old, new, nudged, hurried = (
                 [
                     text
@@ -163,6 +165,24 @@ class Watched:
             or files.rounded
             or declared[0] != declared[1]
         )
+
+    @property
+    def follows_the_seed(self) -> bool:
+        rounds, other = (
+            self.pair.baseline.rounds.values(),
+            _working(self.pair.baseline, "next seed"),
+        )
+        in_rounds = len({tuple(sample.finals.items()) for sample in rounds}) > 1
+        return in_rounds or bool(other and self._differs(other))
+
+    @property
+    def metrics_differ(self) -> bool:
+        """Those that other checks judge: the declared ones, and those with a tolerance."""
+        old, new = (
+            [row[0].metrics.get(name) for name in self.pair.workload.metrics]
+            for row in (self.baseline, self.candidate)
+        )
+        return old != new or any(text.tolerated for text in self.printed + self.files.texts)
 
     @cached_property
     def operators(self) -> list[tuple[OperatorChange, Sample]]:

@@ -45,6 +45,8 @@ def _stages(seen: Watched) -> Iterator[list[Wish]]:
     if _is_observable(seen) and is_unjudged and not is_settled_by_draws:
         yield _nudges(operators=True)
         yield [] if seen.nudged else _nudges(operators=False)
+    if not (seen.pair.is_timed or seen.old.events or seen.files.has_tensors):
+        yield [Wish("baseline", "next seed", OBSERVING, round=2)]  # rounds would show this
     parting = seen.course.parting
     may_be_luck = seen.outputs_differ and not parting
     if seen.needs_statistics or may_be_luck:

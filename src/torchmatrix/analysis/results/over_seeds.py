@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from torchmatrix.analysis.pair import Remark, Statement, Untested
+from torchmatrix.analysis.pair import Statement, Untested
 from torchmatrix.analysis.results import blame, noise
 from torchmatrix.analysis.results.evidence import Watched
 from torchmatrix.analysis.results.lines import label_of
 from torchmatrix.analysis.results.noise import Pairs, Shifts
-from torchmatrix.analysis.summary import Finding
+from torchmatrix.analysis.stats import LEAST_AUTO_ROUNDS
+from torchmatrix.analysis.summary import Finding, Size
 from torchmatrix.basics.text import listed
 
 
@@ -17,7 +18,8 @@ def _finals(seen: Watched) -> dict[str, Pairs]:
     found: dict[str, Pairs] = {}
     for base, own in seen.pair.candidate.paired_with(seen.pair.baseline):
         for key in (key for key in base.finals if key in own.finals and key not in timers):
-            found.setdefault(key, []).append((base.finals[key], own.finals[key]))
+            if not seen.pair.run.settings.gate.rule_for(label_of(key)):
+                found.setdefault(key, []).append((base.finals[key], own.finals[key]))
     return found
 
 
@@ -27,7 +29,10 @@ def _not_finite(finals: dict[str, Pairs]) -> Iterator[Finding]:
         if len(new) > 2 * len(old):
             times = f"{len(new)} of {len(pairs)} rounds, against {len(old) or 'none'}"
             message = f"{label_of(key)} is {new[0]} in {times} in the baseline"
-            yield Finding(kind="numbers", key=label_of(key), message=message, fails=True)
+            sizes = {"share not finite": Size.of(len(new) / len(pairs))}
+            yield Finding(
+                kind="numbers", key=label_of(key), message=message, fails=True, sizes=sizes
+            )
 
 
 def _judge(seen: Watched, finals: dict[str, Pairs]) -> Shifts:
@@ -37,10 +42,6 @@ def _judge(seen: Watched, finals: dict[str, Pairs]) -> Shifts:
     }
     gate, sequential = seen.pair.run.settings.gate, seen.pair.judge.sequential
     return noise.judge({key: pairs for key, pairs in finite.items() if pairs}, gate, sequential)
-
-
-def _bounds(shifts: Shifts) -> str:
-    return listed(f"{label_of(key)} ({bound})" for key, bound in shifts.unmoved.items())
 
 
 def _open(shifts: Shifts, blocks: bool) -> Iterator[Untested]:
@@ -76,10 +77,10 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
             True,
             f"No other seed reaches {names}, so it is not shown to be harmless.",
         )
-    elif shifts.unmoved:
+    elif shifts.bounds():
         fails, verdict = (
             False,
-            f"It is harmless as far as {len(rounds)} seeds show: {_bounds(shifts)}.",
+            f"It is harmless as far as {len(rounds)} seeds show: {shifts.bounds()}.",
         )
     else:
         verdict = "No printed number follows the draws, so seeds cannot show that to be harmless."
@@ -88,14 +89,23 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
         (sample.reproducer for change, sample in seen.operators[:1] if change.part == "draws"), None
     )
     details = [verdict, *blame.diff(shown[:2])]
+    sizes = {change.operator: Size() for change in seen.redrawn}
+    sizes.update(size for own in shifts.sizes.values() for size in own.items())
     yield Finding(
-        kind="random-stream", message=message, fails=fails, details=details, reproducer=reproducer
+        kind="random-stream",
+        message=message,
+        fails=fails,
+        details=details,
+        reproducer=reproducer,
+        sizes=sizes,
     )
 
 
 def statements(seen: Watched) -> Iterator[Statement]:
     finals = _finals(seen)
     yield from _not_finite(finals)
+    if (seen.has_other_draws or seen.needs_statistics) and not seen.pair.is_timed:
+        yield Untested(needs_rounds=len(seen.pair.candidate.rounds) < LEAST_AUTO_ROUNDS)
     if seen.has_other_draws:
         yield from _of_other_draws(seen, finals)
     elif seen.needs_statistics:
@@ -105,11 +115,16 @@ def statements(seen: Watched) -> Iterator[Statement]:
         shifts = _judge(seen, {key: pairs for key, pairs in finals.items() if key in varying})
         for key, moved in shifts.moved.items():
             message = f"{label_of(key)} moved {moved}"
-            yield Finding(kind="numbers", key=label_of(key), message=message, fails=True)
+            yield Finding(
+                kind="numbers",
+                key=label_of(key),
+                message=message,
+                fails=True,
+                sizes=shifts.sizes[key],
+            )
         yield from _open(shifts, blocks=True)
-        if shifts.unmoved:
-            yield Remark(f"Compared statistically, with no change seen: {_bounds(shifts)}.")
-        elif seen.course.unrepeatable and not (shifts.moved or shifts.open):
+        yield from shifts.remarks()
+        if seen.course.unrepeatable and not (shifts.moved or shifts.open or shifts.bounds()):
             yield Untested(
                 "its results: it does not repeat itself, and prints no number to compare"
             )

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from torchmatrix.analysis.results import lines
 from torchmatrix.analysis.results.bands import band
 from torchmatrix.analysis.results.lines import PrintedLine
+from torchmatrix.config.settings import Gate
 
 # One number is a far noisier sample of rounding than a whole tensor is.
 TIMES_THE_BAND = 10
 HURRY = 1000
+SOURCES = ("yielded", "stdout", "stderr")
 _HURRIED_BY = 30
 
 ByWords = dict[str, list[PrintedLine]]
@@ -29,6 +31,8 @@ class Allowance:
     by_whole_lines: bool = False
     """The program chose otherwise, so any number may change in a line that the nudges change."""
     uses_nudges: bool = True
+    gate: Gate | None = None
+    """For the numbers that have a tolerance of their own."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class TextComparison:
     changes: list[TextChange] = field(default_factory=list)
     rounded: list[TextChange] = field(default_factory=list)
     """Differences that rounding accounts for."""
+    tolerated: list[TextChange] = field(default_factory=list)
+    """Differences in the numbers that have a tolerance of their own."""
     varying: set[str] = field(default_factory=set)
     """The keys of the numbers that a row does not repeat."""
     timers: set[str] = field(default_factory=set)
@@ -190,9 +196,15 @@ class _Comparer:
                 change = TextChange(
                     self.baseline[0][words][place], self.candidate[0][words][place], slot
                 )
-                (self.found.changes if gap > limit and not is_free else self.found.rounded).append(
-                    change
-                )
+                kept = self.found.changes if gap > limit and not is_free else self.found.rounded
+                is_ruled = self._is_ruled(lines.label_of(key), float(old), float(new))
+                (self.found.tolerated if is_ruled else kept).append(change)
+
+    def _is_ruled(self, label: str, old: float, new: float) -> bool:
+        """checks/metrics.py judges what is printed. In a file, the tolerance applies here."""
+        source, gate = self.found.source, self.allowance.gate
+        rule = gate and gate.rule_for(label.removeprefix("last ") if source == "yielded" else label)
+        return bool(rule and (source in SOURCES or rule.allows(old, new)))
 
 
 def _reordered(runs: dict[str, list[PrintedLine]], versions: Versions) -> list[TextChange]:

@@ -15,6 +15,8 @@ from torchmatrix.records.samples import Sample
 class FileChange(NamedTuple):
     name: str
     how: str
+    what: str = ""
+    size: float = 1
 
 
 @dataclass
@@ -63,7 +65,9 @@ def _compare_tensors(
         else:
             how = f"{what} are {gaps[0]:.2g} apart, where rounding accounts for {limit:.2g}"
         if gaps[0]:
-            (found.changes if gaps[0] > limit else found.rounded).append(FileChange(old.name, how))
+            (found.changes if gaps[0] > limit else found.rounded).append(
+                FileChange(old.name, how, what, gaps[0])
+            )
     found.has_tensors |= bool(old.tensors)
 
 
@@ -104,7 +108,11 @@ def compare(
         elif is_fixed and old.form != "opaque" and not allowance.last_digit:
             found.compared.append(old.name)
             is_explained = old.text != new.text
-            found.changes += [] if is_explained else [FileChange(old.name, "its bytes differ")]
+            found.changes += (
+                []
+                if is_explained
+                else [FileChange(old.name, "its bytes differ", f"bytes {new.checksum:x}")]
+            )
         else:
             found.unread.append(old.name)
     return found
