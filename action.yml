@@ -36,7 +36,7 @@ runs:
         python3 -m venv "$RUNNER_TEMP/torchmatrix"
         "$RUNNER_TEMP/torchmatrix/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
     - id: cache
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         # Not the downloads: the environments hold the same files.
         path: |
@@ -65,7 +65,7 @@ runs:
         CHECK_NAME: ${{ steps.check.outputs.name }}
       run: '"$RUNNER_TEMP/torchmatrix/bin/python" -I "$GITHUB_ACTION_PATH/action/comment.py"'
     - id: upload
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: torchmatrix-${{ steps.check.outputs.name }}
         path: ${{ steps.check.outputs.results }}
@@ -73,7 +73,7 @@ runs:
         overwrite: true
     - id: save
       if: steps.cache.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: |
           ${{ runner.temp }}/torchmatrix-cache/tm-environments

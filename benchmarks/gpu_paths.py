@@ -7,6 +7,7 @@ from typing import NamedTuple
 from benchmarks.gpu_runs import HELD_BYTES, PRECISIONS, SLOWDOWN, Json
 
 PASSED, FAILED, NOT_PROVOKED, NOT_RUN = "passed", "FAILED", "not provoked", "not run"
+IN_TURNS = 0.02
 CLOSE = 0.05
 ROUGHLY = 0.1
 
@@ -78,6 +79,14 @@ def _twins(seen: Seen) -> Judgement:
     result = seen.result("planted", "products", "twin")
     quiet = result["speed"] in ("same", "unclear") and result["gate"] != "fail"
     return quiet and _near(result["ratio"], 1, CLOSE), _ratio(result)
+
+
+def _turns(seen: Seen) -> Judgement:
+    planted, twin = (seen.result("turns", "products", row) for row in ("planted", "twin"))
+    if not seen.summaries["turns"]["method"].startswith("Run in turns"):
+        return None, "the rows ran whole"
+    is_right = _near(planted["ratio"], SLOWDOWN, IN_TURNS) and _near(twin["ratio"], 1, IN_TURNS)
+    return is_right, f"{_ratio(planted)}; {_ratio(twin)}"
 
 
 def _memory(seen: Seen) -> Judgement:
@@ -169,6 +178,7 @@ PATHS = {
     "timing": Check("within 10% of the workload's own clock", _timing, False),
     "slowdown": Check(f"{SLOWDOWN} within 5%, slower, exit status 1", _slowdown, False),
     "twins": Check("1 within 5%, and no alarm", _twins, False),
+    "turns": Check(f"{SLOWDOWN} and 1, each within 2%, at step boundaries", _turns),
     "memory": Check(f"+{HELD_BYTES / 1e6:.0f} MB within 10%, and a finding", _memory, False),
     "precisions": Check("losses within 10%", lambda seen: _losses(seen, *PRECISIONS), False),
     "compiling": Check("losses within 10%, and a compile time", _compiling, False),

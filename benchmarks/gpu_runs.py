@@ -106,6 +106,9 @@ class Runs:
         rows = [{"name": "base"}, {"name": "twin"}, {"name": "planted", "params": planted}]
         workloads = [_products("products", products=products)]
         made["planted"] = self.make("planted", workloads, "check", environments=rows, repeats=5)
+        if gpu:
+            keys = {"environments": rows, "repeats": 5, "schedule": "turns"}
+            made["turns"] = self.make("turns", workloads, **keys)
 
         backend = "inductor" if gpu else "aot_eager"
         workloads = [

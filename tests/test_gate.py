@@ -38,8 +38,13 @@ def test_every_kind_of_finding_has_a_key():
 
 @pytest.mark.parametrize(
     ("mode", "ratio", "verdict", "findings"),
-    [("fail", 1.3, "fail", 1), ("report", 1.3, "pass", 1), ("off", 1.3, "pass", 0)]
-    + [("fail", 1.05, "inconclusive", 0), ("report", 1.05, "pass", 0)],
+    [
+        ("fail", 1.3, "fail", 1),
+        ("report", 1.3, "pass", 1),
+        ("off", 1.3, "pass", 0),
+        ("fail", 1.05, "inconclusive", 0),
+        ("report", 1.05, "pass", 0),
+    ],
 )
 def test_a_kind_fails_is_reported_or_is_off(mode, ratio, verdict, findings):
     results = stored({"old": 1, "new": ratio}, command="check")

@@ -36,6 +36,8 @@ GOOD = {
         "memory_bytes": 396e6,
         "findings": [ROSE],
     },
+    "turns products twin": timed(1.002, "same", "pass"),
+    "turns products planted": timed(1.24, "slower", "fail"),
     "watched fp32 base": {"metrics": {"loss": 1}},
     "watched tf32 base": {"metrics": {"loss": 1}, "kinds": ["no-tf32"]},
     "watched autocast base": {"metrics": {"loss": 1.02}},
@@ -71,6 +73,7 @@ def seen(where=None, change=None, card=T4, ran="2.7.1+cu126 on Tesla T4"):
         figures.update(change if key == where else {})
         figures["diagnoses"] = [{"kind": k, "message": ""} for k in figures.pop("kinds", [])]
         empty = {"results": [], "insights": {"breakdowns": []}, "environments": [{"ran": ran}]}
+        empty["method"] = "Run in turns, on the host"
         summary = summaries.setdefault(run, {**empty, "exit_status": int(run == "planted")})
         for record, into in (
             (Result, summary["results"]),
@@ -104,6 +107,7 @@ def test_every_diagnosis_has_a_path_and_a_good_card_passes_them_all():
         ("twins", "planted products twin", timed(1, "same", "fail")),
         ("twins", "planted products twin", {"ratio": None}),
         ("twins", "planted products twin", None),
+        ("turns", "turns products planted", timed(1.2, "slower", "fail")),
         ("memory", "planted products planted", {"memory_bytes": 200e6}),
         ("memory", "planted products planted", {"findings": []}),
         ("memory", "planted products planted", {"findings": [{**ROSE, "message": "peak rose"}]}),

@@ -25,7 +25,17 @@ def keys_of(spec, **values):
     return st.fixed_dictionaries({}, optional=values)
 
 
-MODES = "crash numbers random_stream metric not_learning speed checkpoint test lost_test".split()
+MODES = [
+    "crash",
+    "numbers",
+    "random_stream",
+    "metric",
+    "not_learning",
+    "speed",
+    "checkpoint",
+    "test",
+    "lost_test",
+]
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=5)
 TIME = numbers(1e-9, 2000, ",s, min,h")
 FIGURES = st.dictionaries(TEXT, numbers(1e-12, 1e12), min_size=2, max_size=3)
