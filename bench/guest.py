@@ -100,7 +100,7 @@ class GuestClock(Clock):
             super()._tell(event)
 
 
-def enter() -> None:
+def enter(began: float) -> None:
     if not os.path.exists(in_scratch("job.json")):
         return  # it has outlived its sample
     job = read_job()
@@ -120,3 +120,4 @@ def enter() -> None:
     after_import("torch", lambda _: clock.start())
     clock.allow_hard_exit()
     atexit.register(clock.leave)  # the first to be registered runs last
+    importing += [began, time.monotonic()]

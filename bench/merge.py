@@ -56,9 +56,10 @@ def _computation(workers: list[Record]) -> Record:
 
 
 def _imports(records: list[Record]) -> list[list[float]]:
-    """When any process was importing torch."""
+    """When any process was importing torch, or this package."""
+    moments = [record["importing"] for record in records]
     spans: list[list[float]] = []
-    for start, end in sorted(r["importing"] for r in records if len(r["importing"]) == 2):
+    for start, end in sorted(span for own in moments for span in zip(own[::2], own[1::2])):
         if spans and start <= spans[-1][1]:
             spans[-1][1] = max(end, spans[-1][1])
         else:

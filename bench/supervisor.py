@@ -202,7 +202,9 @@ class Group:
     def _variables(self) -> dict[str, str]:
         path = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
         own = {"PATH": path, "PWD": self.workspace.cwd, places.VARIABLE: self.scratch}
-        return {**os.environ, **own, **self.job.env}
+        # It tells a test's own processes apart, and the host may have been started by a test.
+        outer = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+        return {**outer, **own, **self.job.env}
 
     def _fifo(self, name: str, mode: int) -> int:
         """By name, since a command's processes do not pass descriptors on."""

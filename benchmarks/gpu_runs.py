@@ -107,8 +107,9 @@ class Runs:
         workloads = [_products("products", products=products)]
         made["planted"] = self.make("planted", workloads, "check", environments=rows, repeats=5)
         if gpu:
-            keys = {"environments": rows, "repeats": 5, "schedule": "turns"}
-            made["turns"] = self.make("turns", workloads, **keys)
+            made["turns"] = self.make(
+                "turns", workloads, environments=rows, repeats=5, schedule="turns"
+            )
 
         backend = "inductor" if gpu else "aot_eager"
         workloads = [

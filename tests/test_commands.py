@@ -44,7 +44,7 @@ def test_every_python_of_a_command_is_seeded_and_watched(project):
         """,
     )
     done = project.run(
-        "check", *SIDES, "--repeats", "3", "--", "sh", "-c", "python inner.py; true", expect=1
+        "check", *SIDES, "--gate", "speed=off", "--", "sh", "-c", "python inner.py; true", expect=1
     )
     result = done.results["torch2.7.1"]
     assert [f["kind"] for f in result["findings"] if f["kind"] != "speed"] == ["memory", "warning"]
@@ -58,7 +58,7 @@ def test_ranks_are_compared_one_by_one_and_a_crash_is_the_ranks_own(project, rea
         defaults={"interpreter": real_torch},
         environments=[{"name": name, "env": {"PLANT": name}} for name in ("no", "data", "crash")],
         workloads=[{"command": "python launch.py"}],
-        repeats=1,
+        gate={"speed": "off"},
     )
     results = project.run("check", expect=1).results
     assert results["crash"]["reason"] == "rank.py:7: AssertionError: lost (in rank 1)"
@@ -88,7 +88,7 @@ def test_a_notebook_runs_cell_by_cell_in_its_own_folder(project):
     start = "%matplotlib inline\n!pip install torch\nimport torch\nNEW = torch.__version__ > '2.7'"
     cells = [start, "%%time\nfactor = int(open('factor.txt').read())", "factor + NEW"]
     project.write("notes/a.ipynb", notebook(*cells))
-    done = project.run("check", "notes/a.ipynb", *SIDES, "--repeats", "3", expect=1)
+    done = project.run("check", "notes/a.ipynb", *SIDES, "--gate", "speed=off", expect=1)
     assert "a number went from 3 to 4" in done.text
     project.write("notes/a.ipynb", notebook(start, "x = 1\nassert not NEW"))
     done = project.run("check", "notes/a.ipynb", *SIDES, expect=1)
@@ -117,8 +117,8 @@ def test_the_baselines_checkpoints_are_tried_in_the_candidate(project):
         pickle.dump(state, open("last.pkl", "wb"))
         """
     project.write("train.py", code)
-    done = project.run("check", "train.py", *SIDES, "--repeats", "3", expect=1)
+    done = project.run("check", "train.py", *SIDES, "--gate", "speed=off", expect=1)
     assert "it fails on the baseline's last.pkl: train.py:5: KeyError: 'decay'" in done.text
     project.write("train.py", "open('last.pkl', 'x').close()")
-    done = project.run("check", "train.py", *SIDES, "--repeats", "3")
+    done = project.run("check", "train.py", *SIDES, "--gate", "speed=off")
     assert "the baseline cannot run with those there" in done.text

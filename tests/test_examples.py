@@ -51,7 +51,7 @@ def test_quick_only_ever_shortens(tmp_path):
         {"environments": {"params": {"epochs": [2, 4]}}},
         {"workloads": {"builtin": "mnist-mlp", "params": {"epochs": [2, 4]}}},
         {"environments": {"params": {"batch": [8, 512]}}, "workloads": "train.py"},
-        {"workloads": {"command": "true"}},
+        {"workloads": {"tests": "pytest"}},
     ],
 )
 def test_quick_keeps_a_length_that_is_being_compared(tmp_path, keys):

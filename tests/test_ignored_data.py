@@ -17,6 +17,7 @@ os.remove("../corpus/b.txt")
 assert not any(map(os.path.exists, [".env", "data/settings.yaml"]))
 hub = os.environ.get("HF_HUB_CACHE") or os.environ["HF_HOME"] + "/hub"
 print("model:", open(hub + "/weights").read())
+open(hub + "/downloaded", "w")
 """
 
 
@@ -26,14 +27,15 @@ def test_data_and_models_are_readable_and_safe_and_secrets_stay_out(project, req
     project.write(".env", "KEY=abc")
     project.write("data/settings.yaml", "api_key: hunter2hunter2")
     files = [project.write("data/a.txt", "2"), project.write("../corpus/b.txt", "3")]
-    project.write("../hub/hub/weights", "7")
+    project.write("../hub/hub/weights", "7" + " " * 200)
     project.write("train.py", SCRIPT)
     row = {"torch": "2.6.0", "base": docker_daemon.BASE}
     project.matrix(environments=[row], workloads=["train.py"], repeats=2, engine=engine)
-    env = request.getfixturevalue("daemon").variables if engine == "docker" else {}
+    env = {"DOCKER_HOST": request.getfixturevalue("daemon").host} if engine == "docker" else {}
     done = project.run("run", env={**env, "HF_HOME": project.path.parent / "hub"})
     assert done.summary["results"][0]["metrics"] == {"sum": 5, "model": 7}
     assert [file.read_text() for file in files] == ["2", "3"]
+    assert (project.path / "../hub/hub/downloaded").exists() == (engine == "venv")
     assert "as they may hold secrets: .env and data/settings.yaml" in done.text
 
 

@@ -7,7 +7,8 @@ import shutil
 from support.index import STANDIN, Index
 from support.matrices import Files
 
-from torchmatrix.workflow import current
+from torchmatrix.install.projects import Declared
+from torchmatrix.workflow import sides
 
 PRINT_VERSION = "import torch; print(torch.__version__)"
 
@@ -132,6 +133,6 @@ def test_a_requirements_file_names_the_indexes_to_install_from(project, own_inde
 
 def test_a_candidate_keeps_nvidias_packages_that_are_not_torchs(tmp_path, monkeypatch):
     installed = ["torch==2.6.0", "nvidia-cudnn-cu12==9.1", "nvidia-physicsnemo==1.0"]
-    monkeypatch.setattr(current, "_inventory", lambda *_: ("3.11.9", installed))
-    matrix = Files(tmp_path).load("environments: [{interpreter: current}, {torch: 2.7.1}]")
-    assert current.with_current_packages(matrix).rows[1].keep == ["nvidia-physicsnemo==1.0"]
+    monkeypatch.setattr(sides, "installed_in", lambda *_: Declared(python="3.11", pins=installed))
+    matrix = Files(tmp_path).load("environments: {like: current, torch: 2.7.1}")
+    assert sides.with_sides(matrix).rows[0].keep == ["nvidia-physicsnemo==1.0"]

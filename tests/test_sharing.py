@@ -126,7 +126,9 @@ def test_a_container_has_no_privileges_and_only_what_was_declared(contained):
     assert not any(limits[k] for k in ("Privileged", "CapAdd", "Devices", "PidMode", "Binds"))
     assert "host" not in (limits["NetworkMode"], limits["IpcMode"])
     binds = [mount for mount in container["Mounts"] if mount["Type"] == "bind"]
-    assert binds and not any(mount["RW"] or "sock" in mount["Source"] for mount in binds)
+    assert binds and not any("sock" in mount["Source"] for mount in binds)
+    (writable,) = (mount["Source"] for mount in binds if mount["RW"])
+    assert writable.endswith("/tm-homes/models")
     assert "PASSED" not in " ".join(container["Config"]["Env"])  # `docker inspect` shows these
 
     log = (contained.out / "logs/work-a-pilot.log").read_text()

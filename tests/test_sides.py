@@ -9,7 +9,7 @@ from support import docker_daemon
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.workflow.named_sides import SideNamer
 
-THREE = ["--repeats", "3"]
+UNTIMED = ["--gate", "speed=off"]
 BREAKS = "assert torch.__version__ == '2.6.0' and helper.__version__ == '1.0', 'too new'"
 
 
@@ -24,7 +24,7 @@ def finding(done):
 @pytest.mark.parametrize("command", [["train"], ["uv", "run", "python", "-m", "pkg.train"]])
 def test_a_project_that_pins_torch_is_checked_and_left_as_it_is(repository, command):
     repository.commit()
-    done = repository.run("check", "--to", "2.7.1", *THREE, "--", *command)
+    done = repository.run("check", "--to", "2.7.1", *UNTIMED, "--", *command)
     assert differences(done) == ["torch 2.6.0 -> 2.7.1"]
     assert "torch2.7.1 overrides the project's torch==2.6.0" in done.text
     assert done.results["torch2.7.1"]["computed"]["outcome"] == "identical"
@@ -40,7 +40,7 @@ def test_it_works_in_docker(repository, daemon):
     repository.project.matrix(
         environments=rows, defaults={"base": docker_daemon.BASE}, workloads=[{"command": "train"}]
     )
-    done = repository.run("check", "--engine", "docker", expect=1, env=daemon.variables)
+    done = repository.run("check", "--engine", "docker", expect=1, env={"DOCKER_HOST": daemon.host})
     assert finding(done) == "src/pkg/train.py:4: AssertionError: too new"
 
 
@@ -59,7 +59,7 @@ def test_an_environment_with_the_project_installed_is_the_baseline(repository):
 def test_packages_move_together_and_extras_come_when_asked_for(repository):
     repository.write("tools/plot.py", "import plotter, pkg.train; open('../uv.lock')")
     repository.project.path /= "tools"
-    command = ["check", "plot.py", "--to", "2.7.1 helper==2.0", *THREE]
+    command = ["check", "plot.py", "--to", "2.7.1 helper==2.0", *UNTIMED]
     assert "No module named 'plotter'" in repository.run(*command, expect=4).text
     done = repository.run(*command, "--extra", "plots")
     assert list(done.results) == ["current", "torch2.7.1-helper2.0"]
@@ -72,7 +72,7 @@ def test_other_files_that_name_packages(repository, form):
         repository.uv("export", "-o", form, "--no-emit-project")
     (repository.path / "uv.lock").unlink()
     repository.pins(*["torch==2.6.0", "helper<2"] * (form == "pyproject.toml"), locks=False)
-    done = repository.run("check", "--to", "2.7.1", *THREE, "--", "train")
+    done = repository.run("check", "--to", "2.7.1", *UNTIMED, "--", "train")
     assert differences(done) == ["torch 2.6.0 -> 2.7.1"]
     assert "helper==1.0" in (done.folder / "locks/torch2.7.1.txt").read_text()
 
@@ -88,7 +88,7 @@ def test_each_commit_has_its_own_code_and_lock_and_bisect_finds_the_one_to_blame
     last = repository.commit()
     repository.trains("raise SystemExit('not committed')")
     sides = ["--from", "main", "--to", "HEAD"]
-    done = repository.run("check", *sides, *THREE, "--", "train", expect=1)
+    done = repository.run("check", *sides, *UNTIMED, "--", "train", expect=1)
     assert [row["commit"] for row in done.summary["environments"]] == [first, last]
     assert "helper 1.0 -> 2.0" in differences(done) and "loss went from" in finding(done)
     assert "HEAD is checked as it was committed" in done.text
@@ -99,7 +99,7 @@ def test_each_commit_has_its_own_code_and_lock_and_bisect_finds_the_one_to_blame
 def test_a_lock_file_is_a_side_and_a_stale_lock_is_not_trusted(repository, tmp_path):
     (old := tmp_path / "old.lock").write_text((repository.path / "uv.lock").read_text())
     repository.pins("torch==2.6.0", "helper==2.0", locks=False)
-    done = repository.run("check", "--from", old, "--to", ".", *THREE, "--", "train")
+    done = repository.run("check", "--from", old, "--to", ".", *UNTIMED, "--", "train")
     assert differences(done) == ["helper 1.0 -> 2.0"]
     assert "uv.lock is behind pyproject.toml, so these were taken: helper==2.0" in done.text
 
@@ -114,7 +114,7 @@ def test_bisect_halves_any_packages_releases(repository):
 
 def test_torchvision_follows_torch_only_if_the_baseline_has_it(repository):
     repository.pins("torch==2.6.0", "torchvision==0.21.0", "helper==1.0")
-    done = repository.run("check", "--to", "2.7.1", *THREE, "--", "train")
+    done = repository.run("check", "--to", "2.7.1", *UNTIMED, "--", "train")
     assert differences(done) == ["torch 2.6.0 -> 2.7.1", "torchvision 0.21.0 -> 0.22.1"]
 
 
@@ -130,7 +130,7 @@ def test_two_environments_of_one_name_are_told_apart_by_their_folders(project):
         (python := project.path / name / ".venv/bin/python").parent.mkdir(parents=True)
         os.symlink(sys.executable, python)
     project.write("train.py", "")
-    done = project.run("check", "train.py", "--from", "old/.venv", "--to", "new/.venv", *THREE)
+    done = project.run("check", "train.py", "--from", "old/.venv", "--to", "new/.venv", *UNTIMED)
     assert list(done.results) == ["venv-old", "venv-new"]
 
 

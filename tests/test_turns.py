@@ -238,14 +238,12 @@ def test_a_file_that_a_script_left_open_is_written_in_every_round(run, tmp_path)
     assert (tmp_path / "log").read_text() == "1122"
 
 
-def decide(device="cpu", wish="auto", seconds=0.1, grows_by=0, limit=None, **usage):
+def decide(device="cpu", wish="auto", seconds=0.1, limit=None, **usage):
     rows = [PlannedRow(device=device, threads=1)] * 2
     usage = Usage(**{"processes": 1, "cpu_peak": 1, **usage})
     pilot = Sample(workload="w", environment="e", round=0, usage=usage)
     host = Host(system="Linux", cores=3, memory_bytes=100, memory_limit_bytes=limit)
-    return schedule.decide(
-        wish, rows, [pilot.but(seconds=seconds, memory_bytes=grows_by)] * 2, host
-    )
+    return schedule.decide(wish, rows, [pilot.but(seconds=seconds)] * 2, host)
 
 
 def test_turns_that_are_forced_against_a_reason_come_with_it():

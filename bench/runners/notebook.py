@@ -30,7 +30,7 @@ _OF_THE_FRONT_END = (
 )
 
 
-class Notebook:
+class Cells:
     def __init__(self, clock: Clock) -> None:
         self.path = os.path.abspath(clock.job.target)
         self.passed_over: list[str] = clock.record.setdefault("passed_over", [])
@@ -124,4 +124,4 @@ class Notebook:
 
 
 def run(clock: Clock) -> None:
-    run_as_main(clock, Notebook(clock).run)
+    run_as_main(clock, Cells(clock).run)

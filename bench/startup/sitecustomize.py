@@ -4,7 +4,9 @@ import importlib
 import importlib.machinery
 import os
 import sys
+import time
 
+_began = time.monotonic()
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
 
@@ -17,4 +19,4 @@ if sys.hexversion >= 0x03080000:  # a command may start any Python
     _main = os.path.join(os.path.dirname(_here), "__main__.py")
     with open(_main) as _file:
         exec(_file.read(), {"__file__": _main, "__name__": "bench"})
-    importlib.import_module("_torchmatrix.guest").enter()
+    importlib.import_module("_torchmatrix.guest").enter(_began)

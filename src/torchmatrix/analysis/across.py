@@ -173,7 +173,7 @@ def _findings(summary: Summary) -> dict[tuple[str, str, str], str]:
 def _with_verdicts(changes: Changes, before: Summary, after: Summary) -> Changes:
     old, new = _findings(before), _findings(after)
     first, second = (
-        {f"{r.environment}, on {r.workload}": r.gate or "" for r in s.candidates if s.verdict}
+        {f"{r.environment}, on {r.workload}": str(r.gate) for r in s.candidates if s.verdict}
         for s in (before, after)
     )
     shared = {name: gate for name, gate in first.items() if name in second and len(second) > 1}

@@ -39,7 +39,8 @@ def read(root: Path) -> list[Acceptance]:
 
 def add(root: Path, entries: list[AcceptanceSpec]) -> Path:
     """An entry for the same finding is replaced. The others stay, with their comments."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
     places = {(a.workload, a.kind, a.key): n for n, a in enumerate(read(root))}

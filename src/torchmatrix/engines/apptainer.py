@@ -27,8 +27,8 @@ def _mount(source: Path, target: str, *options: str) -> str:
 
 
 def exec_options(launch: Launch, mounts: dict[str, Path], home: Path, tmp: Path) -> list[str]:
-    models, of_hubs = containers.model_caches(launch)
-    variables = {**containers.user_variables(), **of_hubs}
+    models = model_caches.mounts() if launch.network else []
+    variables = {**containers.user_variables(), **(model_caches.variables() if models else {})}
     return [
         "--containall",  # none of the host's variables, folders or processes
         "--no-eval",
@@ -39,7 +39,7 @@ def exec_options(launch: Launch, mounts: dict[str, Path], home: Path, tmp: Path)
         f"--home={home}:{containers.HOME}",
         *(f"--env={k}={v}" for k, v in variables.items() if k != "HOME"),
         _mount(tmp, "/tmp"),
-        *(_mount(source, target) for target, source in models.items()),
+        *(_mount(own.source, own.target, *["ro"] * own.read_only) for own in models),
         *(_mount(source, target, "ro") for target, source in mounts.items()),
     ]
 

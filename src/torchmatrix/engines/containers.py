@@ -9,8 +9,7 @@ from pathlib import Path
 from torchmatrix.basics import paths
 from torchmatrix.basics.errors import RowError
 from torchmatrix.basics.model import content_key
-from torchmatrix.basics.text import SECRET_NAME
-from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
+from torchmatrix.engines.base import Environment, Pins, Pipe
 from torchmatrix.facts import catalog
 from torchmatrix.facts.advice import is_missing_tag
 from torchmatrix.install.environments import Installed, install
@@ -53,35 +52,6 @@ def user_variables() -> dict[str, str]:
         "USER": os.environ.get("USER") or "user",
         "HOME": HOME,
         "TORCHINDUCTOR_CACHE_DIR": f"{HOME}/inductor",  # by default in /tmp, which does not last
-    }
-
-
-def model_caches(launch: Launch) -> tuple[dict[str, Path], dict[str, str]]:
-    """The user's downloaded models by their place in a container, and the hub's variables.
-
-    Only the folders of models are shared, as a login token lies beside them.
-    """
-    if not launch.network:
-        return {}, {}
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    hub = Path(os.environ.get("HF_HOME") or cache / "huggingface", "hub")
-    folders = {
-        "/models/huggingface": Path(os.environ.get("HF_HUB_CACHE") or hub).absolute(),
-        "/models/torch/hub": Path(
-            os.environ.get("TORCH_HOME") or cache / "torch", "hub"
-        ).absolute(),
-    }
-    try:
-        for folder in folders.values():
-            folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return {}, {}
-    variables = {k: v for k, v in os.environ.items() if k.startswith(("HF_HUB_", "HF_ENDPOINT"))}
-    variables = {k: v for k, v in variables.items() if not SECRET_NAME.search(k)}
-    return folders, {
-        **variables,
-        "HF_HUB_CACHE": "/models/huggingface",
-        "TORCH_HOME": "/models/torch",
     }
 
 

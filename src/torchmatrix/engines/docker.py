@@ -17,7 +17,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from torchmatrix.basics import progress
 from torchmatrix.basics.errors import RowError, TorchmatrixError
 from torchmatrix.basics.text import size
-from torchmatrix.engines import archive, containers, docker_gpu
+from torchmatrix.engines import archive, containers, docker_gpu, model_caches
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of, connect
 from torchmatrix.engines.docker_images import LABEL, Images
@@ -204,8 +204,12 @@ class DockerEngine:
         }
         if not request:
             variables["NVIDIA_VISIBLE_DEVICES"] = "void"
-        models, of_hubs = ({}, {}) if self.daemon.remote else containers.model_caches(launch)
-        mounts = mounts + [Mount(place, str(own), type="bind") for place, own in models.items()]
+        if launch.network and not self.daemon.remote:
+            variables.update(model_caches.variables())
+            mounts = mounts + [
+                Mount(own.target, str(own.source), type="bind", read_only=own.read_only)
+                for own in model_caches.mounts()
+            ]
         # Podman splits a mount at the commas in its path. It splits a bind at colons instead.
         binds = [mount for mount in mounts if self.daemon.podman and "," in mount["Source"]]
         limits = self.api.create_host_config(
@@ -232,7 +236,7 @@ class DockerEngine:
             detach=False,
             # Where the engine is rootless, its root is the caller.
             user="0:0" if self.daemon.has("rootless") else f"{os.getuid()}:{os.getgid()}",
-            environment={**containers.user_variables(), **of_hubs, **variables},
+            environment={**containers.user_variables(), **variables},
             working_dir="/",
             healthcheck={"test": ["NONE"]},
             labels={LABEL: "sample", OWNER_LABEL: self.owner},

@@ -156,9 +156,8 @@ def _last_error(stderr: str) -> tuple[str, str | None]:
         syntax = list(_FRAME.finditer(stderr))[-1:] if "SyntaxError" in stderr else []
         syntax += list(re.finditer(r"(?m)^(\w\S*\.py):(\d+): in ", stderr))[-1:]  # as pytest has it
         lines = without_warnings(stderr).strip().splitlines() or [""]
-        return one_line(lines[-1].removeprefix("E  ")), next(
-            (f"{f[1]}:{f[2]}" for f in syntax), None
-        )
+        cause = next((line[2:] for line in lines if line.startswith("E  ")), lines[-1])
+        return one_line(cause), next((f"{f[1]}:{f[2]}" for f in syntax), None)
     rest = stderr[starts[-1] :]
     message = re.search(r"(?ms)^\S.*?(?=^Exception ignored|\Z)", rest)
     text = message[0] if message else ""

@@ -98,7 +98,7 @@ class Sample(Model):
     """The sum of its turns, where `seconds` has the time lost to other programs evened out."""
     startup_s: Amount = 0
     overhead_s: Amount = 0
-    """The part of a command's `seconds` that went into importing torch and into exiting."""
+    """The part of a command's `seconds` that went into importing torch and bench/, and exiting."""
     round_s: Amount = 0
     """The time since the round began, by the runner's clock."""
     steps: Tally = 0

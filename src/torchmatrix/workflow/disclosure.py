@@ -48,7 +48,7 @@ def _of_workload(workload: Workload, root: Path) -> Iterator[str]:
             yield f"  gives it your {real}, through the link {name}"
     for holding in ignored_data.find(folder, workload).holdings:
         yield f"  gives it a copy of your {os.path.normpath(folder / holding.name)}"
-    yield "  lets it read and add to your caches of models"
+    yield "  lets it read your caches of models"
 
 
 def _lines(setup: Setup) -> Iterator[str]:

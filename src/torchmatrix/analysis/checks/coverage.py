@@ -19,7 +19,7 @@ def _compare(pair: Pair) -> Iterator[Untested]:
             "it runs long, so it was cut there. --max-steps sets the length of training"
         )
     if pilot.memory_bytes is None and not pair.workload.traits.is_suite:
-        yield Untested("memory, which is not read from a command that runs no Python")
+        yield Untested("memory, which is not read from a command")
     if pilot.passed_over:
         yield Untested(
             f"the notebook's {listed(dict.fromkeys(pilot.passed_over))}, which did not run"

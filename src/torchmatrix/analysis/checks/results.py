@@ -223,7 +223,7 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
     if rounded or seen.files.rounded:
         shown = [
             *blame.diff(rounded[:1]),
-            *(f"{name}: {how}" for name, how in seen.files.rounded[:1]),
+            *(f"{change.name}: {change.how}" for change in seen.files.rounded[:1]),
         ]
         text = f"The results differ, within {'`rtol`' if gate.sets_rtol else 'rounding'}"
         return "within-tolerance" if gate.sets_rtol else "rounding", f"{text}: {' '.join(shown)}"
