@@ -14,7 +14,7 @@ from torchmatrix.analysis.summarise import summarise
 from torchmatrix.analysis.summary import Ratio, Summary, Verdict
 from torchmatrix.basics.model import Model
 from torchmatrix.basics.text import listed, one_line
-from torchmatrix.config.settings import Settings
+from torchmatrix.config.settings import Acceptance, Settings
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import IGNORED, OUTPUT, RowRecord, Run
 from torchmatrix.records.series import Series, series_of
@@ -24,6 +24,7 @@ WEAKER = (
     "Weaker evidence: the two runs are unpaired, so anything else that changed between them, such "
     "as the machine's load, is in these times and not in their intervals."
 )
+UNTIMED = "not timed"
 _HAVE_KEYS = {"memory", "warning"}
 
 
@@ -57,6 +58,10 @@ def _log_ratios(row: Series, baseline: Series) -> list[float]:
     return [math.log((b.seconds or 1) / (a.seconds or 1)) for a, b in row.paired_with(baseline)]
 
 
+def _sizes(entry: Acceptance) -> str:
+    return listed(f"{name} {size:g}" for name, size in entry.sizes.items()) or "yes"
+
+
 def _settings(settings: Settings) -> dict[str, str]:
     gate = settings.gate
     found = {
@@ -68,7 +73,7 @@ def _settings(settings: Settings) -> dict[str, str]:
         **{f"gate.{kind}": gate.modes.get(kind, "default") for kind in {*VERBS} - _HAVE_KEYS},
         "gate's mode for memory": gate.modes.get("memory", "default"),
         **{f"gate.metrics.{name}": rule for name, rule in gate.metrics.items()},
-        **{f"accepted, {e.kind} {e.key} of {e.workload}": e.sizes or "yes" for e in gate.accepted},
+        **{f"accepted, {e.kind} {e.key} of {e.workload}": _sizes(e) for e in gate.accepted},
     }
     return {name: str(value) for name, value in sorted(found.items())}
 
@@ -142,7 +147,7 @@ def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:
         if result.status != "ok":
             obstacle = f"{result.status} ({one_line(result.reason or '', 200)})"
         elif not result.timed:
-            obstacle = "not timed"
+            obstacle = UNTIMED
         elif not result.mean_s:
             obstacle = "on mixed hardware" if result.n else "without a round"
         found[workload.name, row.name] = obstacle
@@ -218,5 +223,6 @@ def compare_runs(before: Stored, after: Stored) -> Changes:
             )
         changes.append(change)
     differences = run_differences(before, after)
-    found = Changes(differences=differences, changes=changes, not_compared=[*left_out.values()])
+    said = [text for text in left_out.values() if not text.endswith(f"{UNTIMED} -> {UNTIMED}")]
+    found = Changes(differences=differences, changes=changes, not_compared=said)
     return _with_verdicts(found, summarise(before), summarise(after))

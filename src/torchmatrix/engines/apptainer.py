@@ -12,7 +12,7 @@ from pathlib import Path
 from torchmatrix.basics import paths
 from torchmatrix.basics.errors import RowError, TorchmatrixError
 from torchmatrix.basics.text import one_line
-from torchmatrix.engines import apptainer_images, containers
+from torchmatrix.engines import apptainer_images, containers, model_caches
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.process import ProcessPipe
 from torchmatrix.plan.rows import PlannedRow

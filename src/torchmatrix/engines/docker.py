@@ -141,7 +141,8 @@ class DockerEngine:
         home = f"torchmatrix-{os.getuid()}-{environment.key}"
         with self.reporting():
             # Podman would leave out the labels of a volume that a mount creates.
-            self.api.create_volume(home, labels={LABEL: "home"})
+            with self.copying:  # and it refuses two calls at once
+                self.api.create_volume(home, labels={LABEL: "home"})
             mounts = [
                 Mount(target, self._copy_of(source, image), read_only=True)
                 if self.daemon.remote
