@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -131,6 +132,14 @@ class Clock:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(ValueError, AttributeError):  # closed, or replaced
                     stream.flush()
+
+    def hasten_exit(self) -> None:
+        """Collecting torch's objects at exit takes a fifth as long as importing it."""
+        if "breakdown" not in self.job.instruments:  # a pilot shows what goes wrong at exit
+            # Python empties the modules that are still alive, which closes their open files.
+            alive: list[object] = [*sys.modules.values()]
+            alive.append(alive)
+            gc.freeze()
 
     def allow_hard_exit(self) -> None:
         exit_at_once = os._exit

@@ -119,5 +119,6 @@ def enter(began: float) -> None:
     clock.follow_imports()
     after_import("torch", lambda _: clock.start())
     clock.allow_hard_exit()
-    atexit.register(clock.leave)  # the first to be registered runs last
+    atexit.register(clock.hasten_exit)  # the first to be registered runs last
+    atexit.register(clock.leave)
     importing += [began, time.monotonic()]

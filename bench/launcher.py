@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 import faulthandler
-import gc
 import importlib
 import os
 import sys
 import traceback
 
 from .clock import Clock, read_job
-
-
-def _exit_quickly() -> None:
-    """Collecting torch's objects at exit takes a fifth as long as importing it."""
-    # Python empties the modules that are still alive, which closes the files they left open.
-    alive: list[object] = [*sys.modules.values()]
-    alive.append(alive)
-    gc.freeze()
 
 
 def main() -> None:
@@ -37,5 +28,4 @@ def main() -> None:
     clock.save()
     if job.reads_files and clock.torch:
         importlib.import_module(".files", __package__).read_ahead()
-    if "breakdown" not in job.instruments:  # a pilot shows what goes wrong at exit
-        _exit_quickly()
+    clock.hasten_exit()

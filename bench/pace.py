@@ -1,4 +1,4 @@
-"""Finds a script's steps, and notes when each ends. That costs one reading of the clock.
+"""Finds a script's steps, and notes when each ends. That costs a few microseconds.
 
 A step is an optimizer's. A script without an optimizer steps with each call of its first model.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import time
 from typing import Any
 
@@ -17,6 +18,12 @@ from .phases import WARM_UP_STEPS
 
 LEAST_STEPS_BEFORE_A_CUT = 10
 MOST_MARKS = 200_000
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+
+
+def _effort() -> tuple[float, float, int]:
+    """The CPU time of this thread and of all threads, and how often this one has slept."""
+    return time.thread_time(), time.process_time(), resource.getrusage(_THIS_THREAD).ru_nvcsw
 
 
 class Pace(Instrument):
@@ -29,7 +36,7 @@ class Pace(Instrument):
         self.model: Any = None
         self.hooks: list[Any] = []
         self.record: dict[str, Any] = {"kind": "calls", "is_cut": False}
-        self.first_cpu_s = self.last_cpu_s = 0.0
+        self.first_effort = self.last_effort = _effort()
 
     def attach(self, torch: Any) -> None:
         with contextlib.suppress(AttributeError):  # a torch without these has no steps to find
@@ -46,7 +53,7 @@ class Pace(Instrument):
                 first, origin = self.gpu_marks[0], self.marks[steady][0]
                 self.marks[steady] = [origin + first.elapsed_time(m) / 1e3 for m in self.gpu_marks]
                 self.record["by_gpu"] = True
-        self.record["steady_cpu_s"] = self.last_cpu_s - self.first_cpu_s
+        self.record["effort"] = [b - a for a, b in zip(self.first_effort, self.last_effort)]
         return {"pace": {**self.record, "marks": self.marks, "peaks": self.peaks}}
 
     def _stop_following_calls(self, *_: object, **__: object) -> None:
@@ -79,7 +86,7 @@ class Pace(Instrument):
         self.count += 1
         if self.count == WARM_UP_STEPS:
             self.clock.wait_for_the_others()
-            self.first_cpu_s = time.thread_time()
+            self.first_effort = _effort()
         if self.count <= MOST_MARKS:
             self._note_the_time()
         if self.count % max(1, 2 ** (self.count.bit_length() - 4)) == 0:  # eight in each doubling
@@ -94,7 +101,7 @@ class Pace(Instrument):
 
     def _note_the_time(self) -> None:
         self.marks.append(time.monotonic())
-        self.last_cpu_s = time.thread_time()
+        self.last_effort = _effort()
         if self.count >= WARM_UP_STEPS and self.clock.is_on_gpu():
             # The host runs ahead of the GPU. An event is timed when the queue gets to it.
             self.gpu_marks.append(self.clock.torch.cuda.Event(enable_timing=True))

@@ -21,9 +21,15 @@ def _growth(peaks: list[list[int]]) -> dict[str, float]:
 
 
 def of(
-    pace: dict[str, Any], span: list[float], on_clock: Callable[[float, float], float]
+    pace: dict[str, Any],
+    span: list[float],
+    on_clock: Callable[[float, float], float],
+    stops: list[float] | None,
 ) -> dict[str, Any] | None:
-    """`on_clock` gives the part of an interval in which the workload had its turn."""
+    """`on_clock` gives the part of an interval in which the workload had its turn.
+
+    It was stopped at `stops`, each of which counts as a sleep. With None, it was seen to wait.
+    """
     if not (marks := pace["marks"]):
         return None
     steady = marks[WARM_UP_STEPS - 1 :]
@@ -43,13 +49,16 @@ def of(
     typical = sorted(own for own, _ in times)[len(times) // 2]
     least = max(STALL_IN_MEDIANS * typical, typical + SHORTEST_STALL_S)
     stalls = [(n, own) for n, (own, _) in enumerate(times, WARM_UP_STEPS + 1) if own > least]
+    own_cpu_s, all_cpu_s, sleeps = pace["effort"]
+    never_waited = stops is not None and sleeps <= sum(steady[0] < s < steady[-1] for s in stops)
     is_fair = 2 * len(whole) > len(times)  # otherwise only the short steps are left
     return {
         **found,
         **_growth(pace["peaks"]),
         "warm_up_s": on_clock(marks[0], steady[0]),
         "steady_s": sum(own for own, _ in times),
-        "steady_cpu_s": pace.get("steady_cpu_s", 0),
+        "steady_cpu_s": own_cpu_s,
+        "is_solo": all_cpu_s < 1.02 * own_cpu_s and never_waited and not found["by_gpu"],
         "steady_steps": len(times),
         "median_s": whole[len(whole) // 2] if is_fair else None,
         "p99_s": whole[math.ceil(0.99 * len(whole)) - 1] if is_fair else None,

@@ -90,6 +90,9 @@ class Group:
         if seconds and self.placement and not self._exited():
             self.placement.review(seconds)
 
+    def core(self) -> int | None:
+        return cores.last_used(self.child.pid) if self.child else None
+
     def is_at_steps(self) -> bool:
         return self._pause() == b"warm\n"
 
@@ -174,7 +177,8 @@ class Group:
         if imports:
             record["overhead_s"] = max(0, self._on_clock(*span) - working(span[0], ended))
         if "pace" in record:
-            record["phases"] = phases.of(record.pop("pace"), span, working)
+            stops = None if self.has_waited else [end for _, end in self.turns]
+            record["phases"] = phases.of(record.pop("pace"), span, working, stops)
         record["parts"] = {
             name: max(1e-9, sum(self._on_clock(*span) for span in spans))
             for name, spans in record.pop("spans", {}).items()
@@ -323,11 +327,12 @@ def main() -> None:
     group = Group(job, scratch)
     try:
         group.get_ready()
-        _say(Progress(group.has_ended(), cores.last_used(group.child.pid) if group.child else None))
+        _say(Progress(group.has_ended(), group.core()))
         while order := _listen():
             turn = Turn(**order)
             group.take_turn(turn.seconds, turn.core)
-            _say(Progress(group.has_ended(), at_steps=group.is_at_steps()))
+            at_steps = group.is_at_steps()
+            _say(Progress(group.has_ended(), group.core() if at_steps else None, at_steps))
         _say(group.finish())
     except OSError as error:
         with contextlib.suppress(OSError):

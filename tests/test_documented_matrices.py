@@ -21,7 +21,7 @@ def examples():
         text = page.read_text()
         for block in re.finditer(r"(?ms)^ *```ya?ml\n(.*?)^ *```", text):
             example = textwrap.dedent(block[1])
-            if not re.search(r"(?m)^jobs:|^[ -]*(uses|run):", example):  # a CI workflow
+            if not re.search(r"(?m)^jobs:|^- reason:", example):  # a workflow, or accepted findings
                 yield pytest.param(example, id=f"{page.name}:{text.count(chr(10), 0, block.end())}")
 
 
@@ -42,7 +42,8 @@ def test_an_example_is_a_valid_matrix(example, tmp_path):
 @pytest.mark.parametrize(
     ("page", "model"),
     [
-        *(("matrix.md", model) for model in (MatrixSpec, GateSpec, RowSpec, WorkloadSpec)),
+        *(("matrix.md", model) for model in (MatrixSpec, RowSpec, WorkloadSpec)),
+        ("gate.md", GateSpec),
         *(("results.md", model) for model in (Summary, Result)),
     ],
 )

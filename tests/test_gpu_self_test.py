@@ -177,7 +177,13 @@ def test_every_matrix_can_run_on_the_card_with_the_torch_chosen_for_it(
     monkeypatch.setattr(gpu_runs, "_torchmatrix", plan)
     monkeypatch.setattr(gpu_runs, "HOLD_THE_GPU", "print('held', flush=True); open(0).read()")
     row = {**gpu.suitable_torch(sm, driver), "device": "cuda"}
-    assert list(gpu_runs.Runs(tmp_path, row).all(card)) == ["pace", "planted", "turns", "watched", "shared"]
+    assert list(gpu_runs.Runs(tmp_path, row).all(card)) == [
+        "pace",
+        "planted",
+        "turns",
+        "watched",
+        "shared",
+    ]
     assert {(row.device, row.skip) for row in planned} == {("cuda", None)}
 
 

@@ -65,10 +65,10 @@ def timing(series: Series) -> Timing | None:
 
 
 def mean_steps(base: Sample, own: Sample) -> tuple[float, float]:
-    """By CPU time where the rows shared the time that they lost to other programs."""
+    """By CPU time where that leaves out nothing but what other programs took."""
     old, new = base.phases, own.phases
     assert old and new
-    if base.clock_s and own.clock_s and old.steady_cpu_s and new.steady_cpu_s:
+    if old.is_solo and new.is_solo:
         return old.steady_cpu_s / old.steady_steps, new.steady_cpu_s / new.steady_steps
     return old.steady_s / old.steady_steps, new.steady_s / new.steady_steps
 

@@ -129,8 +129,8 @@ def _method(stored: Stored) -> str:
     threads = listed(map(str, sorted({row.threads or 0 for row in run.plan.rows})))
     how = ", ".join(filter(None, [" or ".join(schedules), place]))
     looks = ", however often they were looked at" if run.sequential else ""
-    shares = any(s.clock_s and s.phases and s.phases.steady_cpu_s for s in stored.samples)
-    time = "CPU time (each row is one thread that never waits)" if shares else "time"
+    shares = any(s.phases and s.phases.is_solo for s in stored.samples)
+    time = "time (for steps of one thread that never waits, CPU time)" if shares else "time"
     return (
         f"Run {how}, with OMP_NUM_THREADS {threads}. Ratios are {time} over "
         f"the baseline's, with 95% intervals that hold for all comparisons at once{looks}."

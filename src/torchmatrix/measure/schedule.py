@@ -88,15 +88,20 @@ def decide(
         return _on_a_gpu(wish, rows, pilots, host)
     if (reason := _against_turns(usages, host)) and wish == "auto":
         return Schedule(turns=False, why_whole=reason)
-    turn_s = min((pilot.seconds or 0 for pilot in pilots), default=0) / TURNS_IN_A_SAMPLE
-    turn_s = min(max(turn_s, SHORTEST_TURN_S), LONGEST_TURN_S)
     is_parallel = any(usage.processes > 1 or (usage.cpu_peak or 0) > 1.2 for usage in usages)
-    trains = all(p.phases and p.phases.kind == "steps" and p.phases.steady_s for p in pilots)
+    steady = [
+        p.phases for p in pilots if p.phases and p.phases.kind == "steps" and p.phases.steady_s
+    ]
+    trains = is_gated and len(steady) == len(pilots)
+    at_once = trains and untimed_at_once(rows, pilots, host) >= len(rows)
+    judged_s = [own.steady_s for own in steady] if trains else [p.seconds or 0 for p in pilots]
+    turn_s = min(max(min(judged_s, default=0) / TURNS_IN_A_SAMPLE, SHORTEST_TURN_S), LONGEST_TURN_S)
+    is_solo = at_once and all(own.is_solo for own in steady)
     return Schedule(
         turns=True,
         turn_s=2 * turn_s if is_parallel else turn_s,  # several threads take longer to wake
-        one_core=not is_parallel and all(usage.one_thread for usage in usages),
-        starts_at_once=is_gated and trains and untimed_at_once(rows, pilots, host) >= len(rows),
+        one_core=not is_parallel and (is_solo or all(usage.one_thread for usage in usages)),
+        starts_at_once=at_once,
         caveat=reason and f"takes turns as asked, but its times may be wrong: {reason}.",
     )
 

@@ -59,6 +59,8 @@ class Phases(Model):
     steady_s: Amount = 0
     steady_cpu_s: Amount = 0
     """Of the thread that took them."""
+    is_solo: bool = False
+    """That thread did all their work and never waited, so any further time went to others."""
     steady_steps: Tally = 0
     median_s: Amount | None = None
     p99_s: Amount | None = None

@@ -135,11 +135,15 @@ def of_scope(summary: Summary) -> Iterator[Item]:
 
 
 def of_commits(summary: Summary) -> Iterator[Item]:
-    for row in summary.environments:
-        if commit := row.commit or summary.commit:
-            code = f"{commit.rstrip('+')}{', with edits' * commit.endswith('+')}"
-            side = "baseline" if row.name == summary.baseline else "candidate"
-            yield Item(f"{row.name}, at commit {code}", side)
+    commits = {row.name: row.commit or summary.commit for row in summary.environments}
+    texts = {
+        name: commit.replace("+", ", with edits") for name, commit in commits.items() if commit
+    }
+    if len(set(commits.values())) == 1:
+        yield from (Item(text, "commit") for text in set(texts.values()))
+        return
+    for name, text in texts.items():
+        yield Item(f"{name}, at {text}", "baseline" if name == summary.baseline else "candidate")
 
 
 def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:

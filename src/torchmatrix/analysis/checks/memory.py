@@ -34,7 +34,8 @@ def changes(baseline: Series, row: Series, allowed: float) -> list[Finding]:
         return []
     on_gpu = any(used_gpu for _, used_gpu in peaks)
     before, after = (median(pair[side] for pair in pairs) for side in (0, 1))
-    least = max(GPU_MEMORY_FLOOR if on_gpu else CPU_MEMORY_FLOOR, allowed * before)
+    processes = max(1, *(len(sample.workers) for sample in baseline.rounds.values()))
+    least = max(processes * (GPU_MEMORY_FLOOR if on_gpu else CPU_MEMORY_FLOOR), allowed * before)
     # A peak that swings by itself must not be blamed on the row, so the two may not overlap.
     lower, upper = (0, 1) if after > before else (1, 0)
     apart = all(
