@@ -26,13 +26,20 @@ def _effort() -> tuple[float, float, int]:
     return time.thread_time(), time.process_time(), resource.getrusage(_THIS_THREAD).ru_nvcsw
 
 
+def _resident_bytes() -> int:
+    """Not the peak, since one at start-up would hide a leak. Without /proc there is no other."""
+    with contextlib.suppress(OSError), open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * resource.getpagesize()
+    return peak_resident_bytes()
+
+
 class Pace(Instrument):
     def __init__(self, clock: Clock) -> None:
         super().__init__(clock, None)
         self.count = 0
         self.marks: list[float] = []
         self.gpu_marks: list[Any] = []
-        self.peaks: list[tuple[int, int]] = []
+        self.levels: list[tuple[int, int]] = []
         self.model: Any = None
         self.hooks: list[Any] = []
         self.record: dict[str, Any] = {"kind": "calls", "is_cut": False}
@@ -54,7 +61,7 @@ class Pace(Instrument):
                 self.marks[steady] = [origin + first.elapsed_time(m) / 1e3 for m in self.gpu_marks]
                 self.record["by_gpu"] = True
         self.record["effort"] = [b - a for a, b in zip(self.first_effort, self.last_effort)]
-        return {"pace": {**self.record, "marks": self.marks, "peaks": self.peaks}}
+        return {"pace": {**self.record, "marks": self.marks, "levels": self.levels}}
 
     def _stop_following_calls(self, *_: object, **__: object) -> None:
         while self.hooks:
@@ -64,7 +71,7 @@ class Pace(Instrument):
         self._stop_following_calls()
         if self.record["kind"] == "calls":
             self.record["kind"], self.count = "steps", 0
-            del self.marks[:], self.gpu_marks[:], self.peaks[:]
+            del self.marks[:], self.gpu_marks[:], self.levels[:]
 
     def _choose_model(self, module: Any, inputs: Any) -> None:
         if self.hooks and self.model is None and next(module.parameters(), None) is not None:
@@ -90,7 +97,7 @@ class Pace(Instrument):
         if self.count <= MOST_MARKS:
             self._note_the_time()
         if self.count % max(1, 2 ** (self.count.bit_length() - 4)) == 0:  # eight in each doubling
-            self.peaks.append((self.count, peak_resident_bytes() + self._peak_gpu_bytes()))
+            self.levels.append((self.count, _resident_bytes() + self._gpu_bytes()))
         longest_s = self.clock.job.longest_s
         is_long = longest_s and time.monotonic() - self.marks[0] > longest_s
         if self.count == most or (is_long and self.count >= LEAST_STEPS_BEFORE_A_CUT):
@@ -107,5 +114,5 @@ class Pace(Instrument):
             self.gpu_marks.append(self.clock.torch.cuda.Event(enable_timing=True))
             self.gpu_marks[-1].record()
 
-    def _peak_gpu_bytes(self) -> int:
-        return int(self.clock.is_on_gpu() and self.clock.torch.cuda.max_memory_allocated())
+    def _gpu_bytes(self) -> int:
+        return int(self.clock.is_on_gpu() and self.clock.torch.cuda.memory_allocated())

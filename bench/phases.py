@@ -13,11 +13,13 @@ SHORTEST_STALL_S = 0.05
 SAMPLE_S = 5.0
 
 
-def _growth(peaks: list[list[int]]) -> dict[str, float]:
-    """How the peak memory grew in the second half of the steps, where it should have settled."""
-    late = [peak for peak in peaks if 2 * peak[0] >= peaks[-1][0]]
-    (first, before), (last, after) = late[0], late[-1]
-    return {"late_growth_bytes": after - before, "late_steps": last - first}
+def _growth(levels: list[list[int]]) -> dict[str, float]:
+    """How the memory grew in the second half of the steps, where it should have settled."""
+    steps, sizes = zip(*(level for level in levels if 2 * level[0] >= levels[-1][0]))
+    half = len(sizes) // 2
+    keeps_growing = max(sizes[:half]) < min(sizes[half:])
+    growth = sizes[-1] - sizes[0] if keeps_growing else 0
+    return {"late_growth_bytes": growth, "late_steps": steps[-1] - steps[0]}
 
 
 def of(
@@ -54,7 +56,7 @@ def of(
     is_fair = 2 * len(whole) > len(times)  # otherwise only the short steps are left
     return {
         **found,
-        **_growth(pace["peaks"]),
+        **_growth(pace["levels"]),
         "warm_up_s": on_clock(marks[0], steady[0]),
         "steady_s": sum(own for own, _ in times),
         "steady_cpu_s": own_cpu_s,

@@ -43,6 +43,8 @@ class Job:
     device: str = "cpu"
     env: dict[str, str] = field(default_factory=dict)
     project: str | None = None
+    origin: str | None = None
+    """The user's own folder, for paths that would lead to its code and not to the copy's."""
     cwd: str = "."
     sources: list[str] = field(default_factory=list)
     """The project's folders that hold its installed packages, to import them from there."""

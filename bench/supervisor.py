@@ -228,10 +228,10 @@ class Group:
         paths = [os.path.normpath(os.path.join(self.workspace.folder, s)) for s in job.sources]
         argv = [sys.executable, bench, "launcher"]
         if not job.runner:  # the shell only looks the program up, and says so if it is missing
-            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *job.args]
+            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *map(self.workspace.redirected, job.args)]
             paths.insert(0, os.path.join(bench, "startup"))
-        if paths:
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, env.get("PYTHONPATH")]))
+        if paths := [*paths, *filter(None, [self.workspace.redirected(env.get("PYTHONPATH", ""))])]:
+            env["PYTHONPATH"] = os.pathsep.join(paths)
         strangers = processes.ids()
         with open(self.scratch + "/stdout", "wb") as out, open(
             self.scratch + "/stderr", "wb"

@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 from .protocol import PROJECT, Job
 
 MOST_HANDED_OVER_BYTES = 500e6
+_CODE = (".py", ".sh", ".ipynb")
 
 
 def listing(folder: str) -> dict[str, int]:
@@ -54,6 +56,20 @@ class Workspace:
                         os.unlink(os.path.join(self.folder, name))  # it may be a link
                 archive.extractall(self.folder)
         self.before = listing(self.folder) if job.reads_files else {}
+
+    def redirected(self, text: str) -> str:
+        """Absolute paths to the project's code lead into the copy, or all rows would share it."""
+
+        def in_the_copy(match: re.Match[str]) -> str:
+            inner = os.path.relpath(os.path.realpath(match[0]), self.job.origin)
+            path = os.path.normpath(os.path.join(self.folder, inner))
+            if inner.startswith(os.pardir) or not os.path.exists(path):
+                return match[0]
+            names = (name for _, _, files in os.walk(path) for name in files)
+            has_code = path.endswith(_CODE) or any(name.endswith(_CODE) for name in names)
+            return path if has_code else match[0]
+
+        return re.sub(r"(?<![^=:])/[^:]*", in_the_copy, text) if self.job.origin else text
 
     def _add(self, source: str, place: str) -> None:
         name = os.path.relpath(place, self.scratch) + os.sep

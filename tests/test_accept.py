@@ -99,6 +99,11 @@ def test_an_accepted_crash_passes_and_is_never_called_safe(project):
     done = project.run("check", "train.py", *SIDES)
     assert "but the workload crashes in torch2.7.1" in done.text and "replace" not in done.text
     assert 'errors="0"' in (done.folder / "junit.xml").read_text()
+    project.write("train.py", "import torch\n\nassert torch.__version__ == '2.6.0'")
+    project.run("check", "train.py", *SIDES)
+    project.write("train.py", "import torch\nassert torch.__version__ == '2.6.0', 'another'")
+    project.run("check", "train.py", *SIDES, expect=1)
+    project.run("check", "train.py", *SIDES, "--gate", "crash=report")
 
 
 @pytest.mark.parametrize(
@@ -134,6 +139,7 @@ def test_editing_the_file_keeps_its_comments_and_other_entries(tmp_path):
     ("text", "said"),
     [
         ("- {workload: w, kind: speed}", ":1: `reason`: is missing"),
+        ("- {reason: a, workload: w, kind: speed}\n" * 2, ":2: this finding is also at"),
         ("reason: a", ":1: expected a list"),
         ("- reason: a\n  workload: w\n  kind: speed\n  sizes: {a: big}", ":4: `a`: expected a"),
         ("- reason: a\n  workload: w\n  kind: sped", "Did you mean `speed`?"),

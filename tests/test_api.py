@@ -48,6 +48,7 @@ def test_run_takes_a_matrix_and_load_the_latest_run(project):
         ({"repeat": 3}, "Did you mean `repeats`"),
         ({"args": "--lr 1"}, "`args`: input should be a valid list"),
         ({"gate": {"speed": "no way"}}, "expected fail, report or off"),
+        ({"gate": "speed=off"}, "expected a mapping"),
         ({"command": "pytest -q"}, "a list such as"),
     ],
 )

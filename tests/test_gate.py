@@ -196,3 +196,17 @@ def test_a_value_that_may_be_meant_gets_a_note_or_nothing(tmp_path):
     assert len(matrix_of(tmp_path, "params: {n: [128,256], m: [1,2, 3]}").workloads) == 6
     words = matrix_of(tmp_path, r"args: a\ b 'C:\x' ${HOME}")
     assert (words.workloads[0].args[1:], words.notes) == (["a b", "C:\\x", "${HOME}"], [])
+
+
+def test_a_tolerance_hides_no_earlier_value_and_other_draws_no_moved_number(project):
+    body = "print('accuracy:', 0.1 if NEW else 0.9); print('accuracy: 0.95')"
+    assert "from 0.9 to 0.1" in check(project, body, "metrics.accuracy=1%", expect=1).text
+    body = "NEW and torch.rand(); print('loss:', torch.rand() + 50 * NEW)"
+    assert "loss moved by" in check(project, body, "random_stream=off", expect=1).text
+    assert "PASS" in check(project, body, "numbers=report").text
+
+
+def test_an_override_changes_only_the_part_of_a_rule_that_it_names(tmp_path):
+    text = "[tool.torchmatrix.gate]\nmetrics.accuracy = {atol = 0.005, direction = 'higher'}"
+    gate = loaded(tmp_path, text, gate={"metrics": {"Accuracy": {"atol": "0.01"}}}).settings.gate
+    assert list(map(str, gate.metrics.values())) == ["may fall by 0.01"]

@@ -53,3 +53,14 @@ def test_large_data_is_linked_and_what_nothing_names_is_left_out(project, tmp_pa
     linked = data.copy_to(tree := tmp_path / "tree")
     assert linked == [f"{Path(PROJECT).parent}/sets", f"{PROJECT}/images"]
     assert (tree / PROJECT / "tokenizer.json").exists() and data.too_large == ["old_runs"]
+
+
+def test_empty_folders_are_there_and_a_linked_folder_is_not_written_to(project):
+    project.write(".gitignore", "out/\n")
+    (project.path / "out/plots").mkdir(parents=True)
+    original = project.write("../store/x.txt", "1")
+    (project.path / "data").symlink_to(original.parent)
+    project.write("train.py", "open('out/plots/a', 'w'); open('data/x.txt', 'r+').write('2')")
+    project.matrix(environments={"torch": "2.6.0"}, workloads="train.py", repeats=1)
+    project.run("run")
+    assert original.read_text() == "1"

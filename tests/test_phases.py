@@ -59,9 +59,12 @@ def test_a_new_stall_is_named_and_a_leak_fails():
 
 def test_a_step_that_a_turn_interrupted_gives_no_latency():
     ends = [0, 1, 2, 3, 4, 5, 16, 17, 18, 19]  # the row is stopped from 6 to 15
-    pace = {"kind": "steps", "is_cut": False, "marks": ends, "peaks": [[10, 0]]}
-    found = marks.of(pace, [0, 19], lambda start, end: end - start - 9 * (start < 6 < end))
+    pace = {"kind": "steps", "is_cut": False, "marks": ends, "effort": [8, 8, 1]}
+    pace["levels"] = [[1, 900], [5, 10], [6, 11], [8, 13], [10, 15]]
+    found = marks.of(pace, [0, 19], lambda start, end: end - start - 9 * (start < 6 < end), [6])
     assert (found["steady_s"], found["median_s"], found["p99_s"]) == (8, 1, 1)
+    assert found["is_solo"] and found["late_growth_bytes"] == 5
+    assert not marks.of(pace, [0, 19], lambda start, end: end - start, [])["is_solo"]  # it slept
 
 
 def check(project, code, python=sys.executable, **keys):

@@ -148,3 +148,39 @@ def test_how_a_side_is_written(tmp_path, text, candidates):
     assert namer.rows("2.6.0", [text], None)[1:] == candidates
     with pytest.raises(UsageError, match="not one release"):
         namer.rows("2.6.0", ["torch>=2"], None)
+
+
+def test_absolute_paths_and_tags_lead_to_each_sides_own_code(repository):
+    repository.write("main.py", "import flat; print('loss:', flat.LOSS, 1)")
+    repository.write("lib/flat.py", "LOSS = 1")
+    repository.commit()
+    repository.git("tag", "v2.6.0")
+    repository.write("main.py", "import flat; print('loss:', flat.LOSS, 2)")
+    repository.write("lib/flat.py", "LOSS = 5")
+    repository.commit()
+    command = ["check", "--from", "v2.6.0", "--to", "HEAD", *UNTIMED, "--", "python"]
+    env = {"PYTHONPATH": repository.path / "lib"}
+    done = repository.run(*command, repository.path / "main.py", env=env, expect=1)
+    assert "- loss: 1 1 + loss: 5 2" in done.text
+
+
+def test_a_member_of_a_workspace_gets_its_lock(repository):
+    repository.write("app/t.py", "import helper; print('loss:', helper.__version__)")
+    member = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['helper', 'torch']"
+    repository.write("app/pyproject.toml", member)
+    with (repository.path / "pyproject.toml").open("a") as file:
+        file.write("[tool.uv.workspace]\nmembers = ['app']")
+    repository.uv("lock")
+    repository.project.path /= "app"
+    done = repository.run("check", "t.py", "--to", "helper==2.0", *UNTIMED, expect=1)
+    assert differences(done) == ["helper 1.0 -> 2.0"]
+    done = repository.run("check", "t.py", "--to", "helper==1.0", *UNTIMED)
+    assert "an upgrade of helper: the baseline has 1.0 too" in done.text
+
+
+def test_a_package_beside_the_project_is_installed(repository):
+    repository.write("../app/requirements.txt", "-e ../project")
+    repository.write("../app/t.py", "from pkg.train import main; main()")
+    repository.project.path = repository.path.parent / "app"
+    done = repository.run("check", "t.py", "--to", "2.7.1", *UNTIMED)
+    assert differences(done) == ["torch 2.6.0 -> 2.7.1"]

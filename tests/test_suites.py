@@ -98,3 +98,16 @@ def test_a_suite_that_shows_nothing_does_not_pass(repository, file, code, status
     repository.write("test_a.py", "def test_a(): pass")
     repository.write(file, code)
     assert said in check(repository, expect=status).text
+
+
+def test_markers_ids_with_paths_and_a_death_at_exit(repository):
+    code = """
+        import atexit, os, pytest, torch
+        torch.__version__ == "2.7.1" and atexit.register(os.abort)
+        @pytest.mark.parametrize("file", [__file__, __file__ + "c"])
+        def test_file(file): assert os.path.exists(file)
+        """
+    repository.write("test_a.py", code)
+    tests = sorted_tests(check(repository, "-m", "not slow", expect=1))
+    assert (tests["newly_failing"], tests["vanished"]) == (["the pytest process"], [])
+    assert tests["already_failing"] == ["file[test_a.pyc]"]

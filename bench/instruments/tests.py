@@ -16,14 +16,20 @@ from ..clock import Clock
 from ..frames import place_of
 from ..hooks import after_import
 from ..places import in_scratch
+from ..protocol import PROJECT
 from . import Instrument
 
 MOST_WARNINGS = 200
 
 
+def _named(test: str) -> str:
+    """A parameter may hold the path of the sample's copy, which is new each time."""
+    return test.replace(in_scratch(PROJECT, ""), "")
+
+
 def _note(test: str, outcome: str, **facts: object) -> None:
     with open(in_scratch("tests.jsonl"), "ab", buffering=0) as file:  # xdist's workers share it
-        file.write(json.dumps([test, {"outcome": outcome, **facts}]).encode() + b"\n")
+        file.write(json.dumps([_named(test), {"outcome": outcome, **facts}]).encode() + b"\n")
 
 
 def outcomes(scratch: str) -> dict[str, Any]:
@@ -59,7 +65,7 @@ class Reporter:
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         if (only := self.only) is not None:
-            items[:] = [i for i in items if {i.nodeid, i.nodeid.partition("::")[0]} & only]
+            items[:] = [i for i in items if {_named(i.nodeid), i.nodeid.partition("::")[0]} & only]
 
     def pytest_collection_finish(self, session: Any) -> None:
         for item in session.items:

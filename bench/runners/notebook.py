@@ -36,9 +36,9 @@ class Cells:
         self.passed_over: list[str] = clock.record.setdefault("passed_over", [])
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         self.names = vars(module)
-        self.names.update(display=self.show, _line_magic=self.line_magic)
+        self.names.update(display=self.show, _show=self.show, _line_magic=self.line_magic)
 
-    def show(self, *values: object) -> None:
+    def show(self, *values: object, **_: object) -> None:
         for text in (repr(value) for value in values if value is not None):
             print(re.sub(r" at 0x[0-9a-f]+", "", text))
 
@@ -99,7 +99,7 @@ class Cells:
             tree = ast.parse("\n".join(map(self._as_python, body.split("\n"))), name)
         last = tree.body[-1] if tree.body else None
         if isinstance(last, ast.Expr) and not body.rstrip().endswith(";"):
-            show = ast.Call(ast.Name("display", ast.Load()), [last.value], [])
+            show = ast.Call(ast.Name("_show", ast.Load()), [last.value], [])
             last.value = ast.copy_location(show, last.value)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         code = compile(ast.fix_missing_locations(tree), name, "exec", flags, dont_inherit=True)

@@ -85,6 +85,10 @@ def _summary(known: type, options: Mapping[str, Any], **keys: Any) -> Summary:
     for name in options.keys() - known.__annotations__.keys():
         raise UsageError(f"`{name}` is no option. {suggestion(name, known.__annotations__)}")
     given = _plain({k: value for k, value in {**options, **keys}.items() if value is not None})
+    for name, kind in (("gate", dict), ("out", str), ("data", str)):
+        if not isinstance(given.get(name, kind()), kind):
+            expected = 'a mapping such as {"speed": "off"}' if kind is dict else "a path"
+            raise UsageError(f"`{name}`: expected {expected}.")
     out, resume = given.pop("out", None), given.pop("resume", False)
     given.update({"data": os.path.abspath(given["data"])} if "data" in given else {})
     settings = {key: given.pop(key) for key in list(given) if key not in Asked.model_fields}

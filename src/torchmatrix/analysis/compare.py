@@ -9,8 +9,8 @@ from torchmatrix.analysis import gate, phases, probes, stats
 from torchmatrix.analysis.checks import VERBS, checks_for, notices, speed
 from torchmatrix.analysis.insights import operators
 from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
-from torchmatrix.analysis.summary import Computed, Finding, Result, Suite, Verdict
-from torchmatrix.basics.text import listed
+from torchmatrix.analysis.summary import Computed, Finding, Result, Size, Suite, Verdict
+from torchmatrix.basics.text import listed, opening_words
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.requirements import name_of
 from torchmatrix.plan.rows import PlannedRow
@@ -104,6 +104,7 @@ def _crash(failure: Failure, baseline: Series) -> Finding:
         message=f"{failure.where}: {failure.message}" if failure.where else failure.message,
         fails=True,
         details=notices.announcement(failure, baseline),
+        sizes={opening_words(failure.message): Size()},
     )
 
 

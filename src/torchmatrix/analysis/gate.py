@@ -1,5 +1,6 @@
 """What a team has chosen to let pass: kinds that are only reported, and accepted findings."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -20,14 +21,18 @@ def as_written(name: str, most: int = 500) -> str:
     return one_line(name, most).replace(UNREADABLE, "?")
 
 
+def lasting_key(kind: str, key: str) -> str:
+    """A crash stays the same one when its line moves."""
+    return as_written(re.sub(r":?\d+| None$", "", key) if kind == "crash" else key)
+
+
 def id_of(workload: str, kind: str, key: str) -> str:
-    return content_key(workload, kind, as_written(key))[:6]
+    return content_key(workload, kind, lasting_key(kind, key))[:6]
 
 
 def acceptance(pair: Pair, kind: str, key: str) -> Acceptance | None:
-    wanted = (pair.workload.name, kind, as_written(key))
-    entries = pair.run.settings.gate.accepted
-    return next((e for e in entries if (e.workload, e.kind, as_written(e.key)) == wanted), None)
+    wanted, entries = id_of(pair.workload.name, kind, key), pair.run.settings.gate.accepted
+    return next((e for e in entries if id_of(e.workload, e.kind, e.key) == wanted), None)
 
 
 def _against(finding: Finding, entry: Acceptance) -> Iterator[Statement]:
@@ -50,25 +55,27 @@ def _against(finding: Finding, entry: Acceptance) -> Iterator[Statement]:
         yield Untested(text, blocks=True, needs_rounds=True)
 
 
-def _of_finding(pair: Pair, finding: Finding) -> Iterator[Statement]:
-    mode = pair.run.settings.gate.modes.get(finding.kind)
-    finding = finding.but(id=id_of(pair.workload.name, finding.kind, finding.key))
-    if mode == "fail" and finding.kind in _NOTED_BY_DEFAULT:
-        finding = finding.but(fails=True)
-    if mode == "off":
-        return
-    if finding.fails and (entry := acceptance(pair, finding.kind, finding.key)):
-        yield from _against(finding, entry)
-    else:
-        yield finding.but(fails=False, waived=finding.fails) if mode == "report" else finding
+def _mode(pair: Pair, kind: str) -> str | None:
+    modes = pair.run.settings.gate.modes
+    follows_numbers = kind == "random-stream" and modes.get("numbers") == "report"
+    return modes.get(kind, "report" if follows_numbers else None)
+
+
+def _of_finding(pair: Pair, finding: Finding) -> Iterable[Statement]:
+    mode = _mode(pair, finding.kind)
+    fails = finding.fails or (mode == "fail" and finding.kind in _NOTED_BY_DEFAULT)
+    finding = finding.but(id=id_of(pair.workload.name, finding.kind, finding.key), fails=fails)
+    entry = acceptance(pair, finding.kind, finding.key) if fails else None
+    return [] if mode == "off" else _against(finding, entry) if entry else [finding]
 
 
 def applied(pair: Pair, kind: str, said: Iterable[Statement]) -> Iterator[Statement]:
     """What a check of this kind said, under the gate's settings."""
-    is_reported = pair.run.settings.gate.modes.get(kind) == "report"
     for statement in said:
         for one in _of_finding(pair, statement) if isinstance(statement, Finding) else [statement]:
-            if is_reported and isinstance(one, Untested) and one.blocks:
+            if isinstance(one, Finding) and one.fails and _mode(pair, one.kind) == "report":
+                one = one.but(fails=False, waived=True)
+            elif isinstance(one, Untested) and one.blocks and _mode(pair, kind) == "report":
                 one = replace(one, blocks=False, needs_rounds=False)
             yield one
 

@@ -24,6 +24,8 @@ class Pair:
     row: PlannedRow
     """The candidate's."""
     judge: Judge
+    all_metrics: frozenset[str] = frozenset()
+    """That the baseline gives, in any workload."""
 
     @property
     def does_same_work(self) -> bool:

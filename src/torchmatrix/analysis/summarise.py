@@ -27,8 +27,9 @@ def pairs_of(stored: Stored) -> list[Pair]:
     judge = Judge(
         run.settings.margin, max(1, timings * (len(run.plan.runnable) - 1)), run.sequential
     )
+    metrics = frozenset(name for one in baselines if one.pilot for name in one.pilot.metrics)
     return [
-        Pair(run, workload, baseline, series[workload.name, row.name], row, judge)
+        Pair(run, workload, baseline, series[workload.name, row.name], row, judge, metrics)
         for workload, baseline in zip(run.workloads, baselines, strict=True)
         for row in run.plan.rows
     ]

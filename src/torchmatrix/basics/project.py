@@ -103,11 +103,22 @@ def can_be_copied(folder: Path) -> bool:
     return False
 
 
+def workspace_of(member: Path) -> Path | None:
+    """The root of the uv workspace whose lock has this project."""
+    for top in member.parents if not os.path.exists(member / "uv.lock") else ():
+        with contextlib.suppress(OSError):
+            lock, name = decode((top / "uv.lock").read_bytes()), member.relative_to(top)
+            is_listed = any(f'{{ {kind} = "{name}" }}' in lock for kind in ("editable", "virtual"))
+            return top if is_listed and "\nmembers = [" in lock else None
+    return None
+
+
 def root_of(folder: Path) -> Path:
     """The project that holds `folder`, or else `folder` itself."""
     places = (folder, *folder.parents)
     marked = (p for p in places if any(os.path.exists(p / name) for name in _MARKS_OF_A_ROOT))
     root = next(marked, folder)
+    root = workspace_of(root) or root
     return root if root == folder or can_be_copied(root) else folder
 
 

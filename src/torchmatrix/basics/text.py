@@ -72,6 +72,12 @@ def one_line(text: str, most: int = 300) -> str:
     return line if len(line) <= most else line[: most - 3] + "..."
 
 
+def opening_words(message: str) -> str:
+    """Without paths and numbers, which change between runs and builds."""
+    line = re.sub(r"\S*/\S*|0x\w+", "", message.strip().partition("\n")[0])
+    return " ".join(re.findall(r"[^\W\d]+", line))[:100].lower()
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     close = difflib.get_close_matches(word, known, n=1)

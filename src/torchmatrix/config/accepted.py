@@ -1,6 +1,7 @@
 """torchmatrix-accepted.yaml: the findings that a team knows of, each with its reason."""
 
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,12 @@ def read(root: Path) -> list[Acceptance]:
     if not isinstance(entries := document.data or [], list):
         raise UsageError(f"{document.where()}: expected a list. Start each entry with `- reason:`.")
     specs = (validate(AcceptanceSpec, entry, document, (n,)) for n, entry in enumerate(entries))
-    return [
-        Acceptance(**spec.model_dump(), origin=document.where(n)) for n, spec in enumerate(specs)
-    ]
+    found: dict[tuple[str, str, str], Acceptance] = {}
+    for number, spec in enumerate(specs):
+        entry = Acceptance(**spec.model_dump(), origin=document.where(number))
+        if (first := found.setdefault((spec.workload, spec.kind, spec.key), entry)) is not entry:
+            raise UsageError(f"{entry.origin}: this finding is also at {first.origin}. Keep one.")
+    return list(found.values())
 
 
 def add(root: Path, entries: list[AcceptanceSpec]) -> Path:
@@ -56,8 +60,9 @@ def add(root: Path, entries: list[AcceptanceSpec]) -> Path:
         if (place := places.get((entry.workload, entry.kind, entry.key))) is None:
             written.append(keys)
         else:
-            written[place].update(keys)
-    comments = [f"{line}\n" for line in text.split("\n") if line.startswith("#") and not places]
+            spellings = {reader.normal_key(key): key for key in written[place]}
+            written[place].update({spellings.get(key, key): own for key, own in keys.items()})
+    comments = [] if places else [f"{comment}\n" for comment in re.findall("#.*", text)]
     yaml.dump(written, out := io.StringIO())
     paths.write_whole(file.resolve(), "".join(comments) + out.getvalue())
     return file

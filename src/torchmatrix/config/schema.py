@@ -114,8 +114,12 @@ class GateSpec(Section):
     """A tolerance of its own for each of these numbers."""
 
     def overridden_by(self, other: "GateSpec") -> "GateSpec":
+        rules, spellings = dict(self.metrics), {name.casefold(): name for name in self.metrics}
+        for name, rule in other.metrics.items():
+            name = spellings.get(name.casefold(), name)
+            rules[name] = rules.get(name, rule).but(**rule.model_dump(exclude_unset=True))
         given = {key: getattr(other, key) for key in other.model_fields_set}
-        return self.but(**{**given, "metrics": {**self.metrics, **other.metrics}})
+        return self.but(**{**given, "metrics": rules})
 
     def stored(self) -> dict[str, Any]:
         values = self.model_dump()

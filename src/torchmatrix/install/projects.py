@@ -16,6 +16,7 @@ from packaging.specifiers import SpecifierSet
 from torchmatrix.basics import git, locking, paths, project, toml
 from torchmatrix.basics.errors import RowError
 from torchmatrix.basics.model import Model, content_key
+from torchmatrix.basics.protocol import PROJECT
 from torchmatrix.basics.text import decode, listed, suggestion
 from torchmatrix.config.matrix import Row
 from torchmatrix.config.requirements import name_of
@@ -26,6 +27,7 @@ from torchmatrix.install.uv import find_python, uv
 _PYTHONS = ("3.11", "3.12", "3.10", "3.13", "3.9", "3.14", "3.8")
 _FOR_TESTS = ("test", "tests", "testing")
 _OTHER_LOCKS = ("poetry.lock", "pdm.lock")
+_BESIDE = re.compile(r"(?<![\w./])(?:\.\./){1,2}\w[\w/-]*")
 # The build adds files to such a package, so its sources cannot stand in for it.
 _GENERATES = re.compile(r"Extension\(|maturin|scikit.build|mesonpy|version.file|write_to")
 
@@ -58,24 +60,31 @@ def dependency_file(folder: Path) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
+def _files_to_build(folder: Path) -> list[Path]:
+    """With those of the packages beside it that it names, as in `-e ../lib`."""
+    if folder.is_relative_to(paths.cache("projects")):
+        return [file.relative_to(folder) for file in sorted(folder.rglob("*"))]
+    lists = [folder / "pyproject.toml", *folder.glob("*requirements*.txt")]
+    texts = (decode(file.read_bytes()) for file in lists if file.is_file())
+    names = {name for text in texts for name in _BESIDE.findall(text)}
+    beside = [Path(name) for name in sorted(names) if _is_a_package(folder / name)]
+    return [top / file for top in (Path(), *beside) for file in project.files(folder / top)]
+
+
 def cached_copy(folder: Path) -> Path:
     """To build from. Its name follows its content."""
-    if folder.is_relative_to(paths.cache("projects")):
-        files = [file.relative_to(folder) for file in sorted(folder.rglob("*"))]
-    else:
-        files = project.files(folder)
-    files = [file for file in files if (folder / file).is_file()]
+    files = [file for file in _files_to_build(folder) if (folder / file).is_file()]
     key = content_key([(file, project.digest(folder / file)) for file in files])
-    if not (copy := paths.cache("projects") / f"copy-{key}").exists():
-        with paths.appearing(copy) as new:
-            new.mkdir()
+    if not (place := paths.cache("projects") / f"source-{key}").exists():
+        with paths.appearing(place) as top:
+            (new := top / PROJECT).mkdir(parents=True)
             for file in files:
                 (new / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(folder / file, new / file)
             # Where the version comes from git's tags, the usual tools fall back on this file.
             tag = git.ask(folder, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*") or "0.0"
             (new / ".git_archival.txt").write_text(f"node: {'0' * 40}\ndescribe-name: {tag}\n")
-    return copy
+    return place / PROJECT
 
 
 def import_root(package: Path) -> Path | None:
@@ -121,10 +130,12 @@ class Reader:
     file: Path
     row: Row
     for_tests: bool
+    member: Path | None = None
+    """The project's, if `folder` is that of its uv workspace."""
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return toml.read(self.folder / "pyproject.toml")
+        return toml.read((self.member or self.folder) / "pyproject.toml")
 
     @cached_property
     def copy(self) -> Path:
@@ -177,6 +188,7 @@ class Reader:
 
     def _export(self, notes: list[str]) -> list[str]:
         export = ["export", "--no-hashes", *self._parts()]
+        export += ["--package", self.settings["project"]["name"]] if self.member else []
         shutil.copyfile(self.file, self.copy / "uv.lock")
         if self.file != self.folder / "uv.lock":
             return self._uv(*export, "--frozen")
@@ -218,7 +230,8 @@ class Reader:
         return self._uv(*command, "--override", free, known=known)
 
     def _indexes(self) -> Iterator[str]:
-        settings = toml.read(self.folder / "uv.toml") or self.settings.get("tool", {}).get("uv", {})
+        tools = toml.read(self.folder / "pyproject.toml").get("tool", {})
+        settings = toml.read(self.folder / "uv.toml") or tools.get("uv", {})
         for index in settings.get("index", []):
             option = "--index-url" if index.get("default") else "--extra-index-url"
             url = index["url"] if "://" in index["url"] else self.folder / index["url"]
@@ -241,10 +254,16 @@ class Reader:
             lines = self._compile()
         split = (line.partition(" ; ") for line in lines)
         lines = [line.strip() for line, _, marker in split if self._applies(marker)]
-        lines = [line.replace(self.copy.as_uri(), self.folder.as_uri()) for line in lines]
+        for ours, theirs in zip(
+            (self.copy, *self.copy.parents[:2]), (self.folder, *self.folder.parents), strict=False
+        ):
+            lines = [line.replace(ours.as_uri(), theirs.as_uri()) for line in lines]
         options = [line for line in lines if line[:2] == "--" and indexes.is_the_projects(line)]
         folders = {line: folder_in(line, self.folder) for line in lines if line[:2] != "--"}
-        own = [*filter(None, folders.values()), *filter(_is_a_package, [self.folder])]
+        own = [
+            *filter(None, folders.values()),
+            *filter(_is_a_package, [self.member or self.folder]),
+        ]
         pins = [line for line, folder in folders.items() if not folder]
         return Declared(
             python=self.python,
@@ -260,7 +279,7 @@ class Reader:
     def declared(self) -> Declared:
         """Kept, so that the sides of a check agree, and a later check needs no network."""
         choices = (self.python, self.row.extras, self.row.groups, self.for_tests)
-        where = (self.folder, self.copy, self.file, project.digest(self.file))
+        where = (self.folder, self.member, self.copy, self.file, project.digest(self.file))
         kept = paths.cache("facts") / f"{content_key(where, choices, indexes.default_index())}.side"
         with locking.hold(self.copy.with_suffix(".lock"), None):
             if not kept.exists():

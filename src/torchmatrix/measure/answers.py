@@ -11,8 +11,9 @@ from torchmatrix.facts.advice import with_advice
 from torchmatrix.measure import output
 from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.sampler import Entry
-from torchmatrix.records.samples import Failure, Notice, Sample
+from torchmatrix.records.samples import PYTEST_ITSELF, Failure, Notice, Sample
 
+NO_TESTS_SELECTED = 5
 _OUR_WORDS = ("outcome", "form")  # a short secret may be one of their values
 _NO_COMPILER = re.compile(
     r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file"
@@ -40,6 +41,15 @@ def log_of(entry: Entry) -> str:
 def _unfinished_tests(entry: Entry) -> list[str]:
     tests = entry.answer.record.get("tests", {})
     return [name for name, test in tests.items() if test["outcome"] == "crashed"]
+
+
+def _with_its_end(tests: dict[str, Any], entry: Entry) -> dict[str, Any]:
+    status, outcomes = entry.answer.exit, {test["outcome"] for test in tests.values()}
+    is_explained = "crashed" in outcomes or (status == 1 and "failed" in outcomes)
+    if is_explained or status in (0, NO_TESTS_SELECTED):
+        return tests
+    how = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+    return {**tests, PYTEST_ITSELF: {"outcome": "failed", "message": f"{how}, outside any test"}}
 
 
 def _of_another_python(entry: Entry) -> Failure | None:
@@ -140,7 +150,7 @@ def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
         curves = (printed_curve(text, workload.metrics) for text in (stdout, stderr))
         fields["curve"] = max(curves, key=len)
     if workload.traits.is_suite:
-        fields["tests"] = _without_secrets(fields.get("tests", {}), entry)
+        fields["tests"] = _without_secrets(_with_its_end(fields.get("tests", {}), entry), entry)
     elif is_gated and not failure:
         fields.update(_as_compared(entry, workload, fields))
     if entry.job.instruments.keys() & {"notices", "tests"}:

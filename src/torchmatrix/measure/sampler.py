@@ -26,6 +26,8 @@ class Inputs(Model):
 
     bench: Path
     project: Path | None = None
+    origin: str | None = None
+    """The folder that `project` is a copy of."""
     projects: dict[str, Path] = {}
     """In its place, for the rows that have code of their own."""
     ignored: Path | None = None
@@ -77,6 +79,7 @@ class Contender:
             device=device,
             env=env,
             project=inside.get("project"),
+            origin=inputs.origin,
             ignored=inside.get("ignored"),
             linked=inputs.linked,
             handed_over=inside.get("handed_over"),

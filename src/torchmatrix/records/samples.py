@@ -13,6 +13,10 @@ Duration = Annotated[float, Field(ge=1e-9, le=1e9)]
 Tally = Annotated[int, Field(ge=0, le=10**15)]
 
 
+PYTEST_ITSELF = "the pytest process"
+"""Stands among the tests if it ends badly, and no test accounts for that."""
+
+
 class Failure(Model):
     status: Status
     message: str
@@ -66,7 +70,7 @@ class Phases(Model):
     p99_s: Amount | None = None
     stalls: list[tuple[int, float]] = []
     late_growth_bytes: Amount = 0
-    """Of the peak memory, over the last `late_steps` steps."""
+    """Of its memory, over the last `late_steps` steps."""
     late_steps: Tally = 0
 
 

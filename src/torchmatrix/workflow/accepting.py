@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.analysis.gate import as_written
+from torchmatrix.analysis.gate import as_written, lasting_key
 from torchmatrix.analysis.summary import Finding, Summary
 from torchmatrix.basics import project
 from torchmatrix.basics.errors import UsageError
@@ -29,7 +29,7 @@ class Failing:
             finding=as_written(self.finding.message),
             workload=self.workload,
             kind=self.finding.kind,
-            key=as_written(self.finding.key),
+            key=lasting_key(self.finding.kind, self.finding.key),
             sizes=self.sizes,
         )
 

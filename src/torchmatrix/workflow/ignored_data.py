@@ -63,6 +63,9 @@ class IgnoredData:
     """The smallest first."""
     secrets: list[str] = field(default_factory=list)
     too_large: list[str] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    """A program may write into one, even if it is empty or its files are left out."""
+    shared: list[str] = field(default_factory=list)
 
     def _files(self, name: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
         path = self.root / name
@@ -77,6 +80,7 @@ class IgnoredData:
             if _SECRET_FILE.search(name.name):
                 self.secrets.append(str(name))
             elif real not in parents and not self.root.is_relative_to(real):
+                self.folders.append(name)
                 for entry in sorted(os.listdir(path)) if os.access(path, os.R_OK | os.X_OK) else []:
                     yield from self._files(name / entry, (*parents, real))
 
@@ -94,9 +98,21 @@ class IgnoredData:
         if holding.sizes:
             self.holdings = sorted([*self.holdings, holding], key=lambda one: one.bytes)
 
+    def takes_link(self, name: Path) -> bool:
+        """Whether the folder behind a link is small enough to be copied, and so kept safe."""
+        self.add(name, True, OWN_COPY_BYTES)
+        if str(name) in self.too_large or name not in self.folders:
+            self.too_large = [other for other in self.too_large if other != str(name)]
+            self.folders = [folder for folder in self.folders if not folder.is_relative_to(name)]
+            self.shared.append(str(name))
+        return str(name) not in self.shared
+
     def copy_to(self, tree: Path) -> list[str]:
         """Lays it out as a sample's scratch folder. Returns the entries that samples link to."""
         linked, total, count = [], 0, 0
+        for name in self.folders:  # a tree without its files would look like a download that ended
+            if not any(map(name.parent.is_relative_to, self.too_large)):
+                Path(os.path.normpath(tree / PROJECT / name)).mkdir(parents=True, exist_ok=True)
         for holding in self.holdings:
             total, count = total + holding.bytes, count + len(holding.sizes)
             is_linked = total > OWN_COPY_BYTES or count > OWN_COPY_FILES
@@ -121,6 +137,8 @@ class IgnoredData:
     def notes(self) -> Iterator[str]:
         if self.secrets:
             yield f"Kept from the samples, as they may hold secrets: {listed(self.secrets)}."
+        if self.shared:
+            yield f"Shared with the samples through a link, and not copied: {listed(self.shared)}."
         if self.too_large:
             yield (
                 f"Not given to the samples: {listed(self.too_large)}. Each is too large to copy, "

@@ -69,15 +69,19 @@ class Frozen:
         for name in (name for name in workload.mounts if name in shared):
             self.hashes[f"{name} (mounted)"] = _stamp(shared[name])
         data, ignored = ignored_data.find(folder, workload), copy.with_suffix(".ignored")
+        for name in [name for name in shared if name not in workload.mounts]:
+            if data.takes_link(Path(name)):
+                del shared[name]
         for name, stamp in data.stamps(_UNHASHED).items():
             self.hashes[f"{name}{IGNORED}"] = OUTPUT if _takes_output(folder / name) else stamp
         self.notes += data.notes()
         return Inputs(
             bench=bench,
             project=copy,
+            origin=str(folder.resolve()),
             mounts=shared,
             linked=data.copy_to(ignored),
-            ignored=ignored if data.holdings else None,
+            ignored=ignored if data.holdings or data.folders else None,
             projects=dict(self._of_other_sides(setup, workload, copy)),
         )
 

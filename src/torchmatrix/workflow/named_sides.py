@@ -34,7 +34,8 @@ def is_torch(word: str, root: Path) -> bool:
     if not (match := _TORCH.fullmatch(word)):
         return False
     known = catalog.load()
-    return known.exact(match[4] or "latest") in known.releases or not git.commit_of(root, word)
+    is_a_release = known.exact(match[4] or "latest") in known.releases and word[0] not in "vV"
+    return is_a_release or not git.commit_of(root, word)
 
 
 def _candidates(text: str, root: Path) -> list[list[str]]:

@@ -37,7 +37,9 @@ def _command(words: list[str]) -> dict[str, Any]:
         if not words[2:] or words[2].startswith("-"):
             raise UsageError(f"each side has its own environment. Leave out `{words[0]} run`.")
         words = ["python", *words[2:]] if words[2].endswith(".py") else words[2:]
-    module = words[words.index("-m") + 1 :][:1] if "-m" in words[:4] else []
+    takes_module = re.match("python|coverage|torchrun", Path(words[0]).name) and "-m" in words
+    before = words[: words.index("-m")] if takes_module else []
+    module = words[len(before) + 1 :][:1] if before and ".py" not in " ".join(before[1:]) else []
     name = Path([*module, words[0]][0]).name
     if name in ("pytest", "py.test"):
         return {"tests": words, "name": "pytest"}

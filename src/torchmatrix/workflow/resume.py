@@ -156,6 +156,8 @@ def resume_setup(folder: RunFolder, run: Run, given: Request, named_matrix: bool
     rows_of_flags = ("environments", "defaults") if named_matrix else ()
     earlier = {k: v for k, v in run.request.overrides.items() if k not in rows_of_flags}
     overrides = {**earlier, "engine": run.plan.engine, **given.overrides}
+    if "gate" in earlier and "gate" in given.overrides:
+        overrides["gate"] = {**earlier["gate"], **given.overrides["gate"]}
     if HIDDEN in str(overrides.get("workloads")):
         raise UsageError(
             "the workload's arguments held a secret, which is not stored. Give the first command "

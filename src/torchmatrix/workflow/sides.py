@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from torchmatrix.basics import git, paths
+from torchmatrix.basics import git, paths, project
 from torchmatrix.basics.errors import RowError, UsageError
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.config.matrix import Matrix, Row
@@ -76,8 +76,11 @@ def _of_project(row: Row, root: Path, for_tests: bool) -> Declared:
         )
     is_a_projects = file.is_relative_to(code) and file == projects.dependency_file(file.parent)
     folder = file.parent if is_a_projects else code
+    reader = projects.Reader(folder, file, row, for_tests)
+    if is_a_projects and (top := project.workspace_of(folder)) and top.is_relative_to(code):
+        reader = projects.Reader(top, top / "uv.lock", row, for_tests, member=folder)
     try:
-        return projects.Reader(folder, file, row, for_tests).declared()
+        return reader.declared()
     except (RowError, ValueError, KeyError, TypeError, AttributeError) as error:
         name = f"{row.ref}:{file.relative_to(code)}" if row.ref else os.path.relpath(file)
         raise UsageError(f"{name}: its packages cannot be read: {error}. Correct it.") from None

@@ -58,6 +58,7 @@ cuda = _things(
     is_current_stream_capturing=lambda: False,
     synchronize=lambda: time.sleep(max(0, _own_until - time.monotonic())),
     max_memory_allocated=lambda: int(os.environ["ALLOCATED"]),
+    memory_allocated=lambda: int(os.environ["ALLOCATED"]),
     max_memory_reserved=lambda: 2 * int(os.environ["ALLOCATED"]),
     get_device_name=lambda _: "Tesla T4",
     get_rng_state=lambda: Tensor(0),  # noqa: F821

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from torchmatrix.analysis import gpu_use
+from torchmatrix.analysis import gpu_use, probes
 from torchmatrix.analysis.pair import Check, Pair, Untested
 from torchmatrix.basics.text import listed
+from torchmatrix.config.requirements import name_of
 
 
 def _compare(pair: Pair) -> Iterator[Untested]:
@@ -20,6 +21,11 @@ def _compare(pair: Pair) -> Iterator[Untested]:
         )
     if pilot.memory_bytes is None and not pair.workload.traits.is_suite:
         yield Untested("memory, which is not read from a command")
+    known = probes.probes_of(pair.run)
+    old, new = (known.get(row) for row in (pair.run.plan.baseline, pair.row.name))
+    for name in map(name_of, pair.row.upgrade):
+        if old and new and (version := old.packages.get(name)) == new.packages.get(name):
+            yield Untested(f"an upgrade of {name}: the baseline has {version} too")
     if pilot.passed_over:
         yield Untested(
             f"the notebook's {listed(dict.fromkeys(pilot.passed_over))}, which did not run"

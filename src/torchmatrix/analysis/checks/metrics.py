@@ -58,14 +58,15 @@ def _judge(pair: Pair, name: str, rule: MetricRule) -> Iterator[Statement]:
 def _compare(pair: Pair) -> Iterator[Statement]:
     if not (pair.run.is_gated and pair.baseline.pilot and pair.candidate.pilot):
         return
-    given = {name.casefold(): name for name in pair.baseline.pilot.metrics}
-    for wanted, rule in pair.run.settings.gate.metrics.items():
-        if name := given.get(wanted.casefold()):
+    given, gate = pair.baseline.pilot.metrics, pair.run.settings.gate
+    for name in given:
+        if rule := gate.rule_for(name):
             yield from _judge(pair, name, rule)
-        else:  # beside other workloads, the rule may be for one of those
-            hint = suggestion(wanted, given.values()) if given else "Print it as `name: value`."
+    for wanted in gate.metrics:
+        if wanted.casefold() not in map(str.casefold, pair.all_metrics):
+            hint = suggestion(wanted, pair.all_metrics) if given else "Print it as `name: value`."
             text = f"{wanted} of `gate.metrics`, which the baseline does not give. {hint}"
-            yield Untested(text.rstrip("."), blocks=len(pair.run.workloads) == 1)
+            yield Untested(text.rstrip("."), blocks=True)
 
 
 CHECK = Check({"metric": "moves a metric too far"}, _compare, severity=4)

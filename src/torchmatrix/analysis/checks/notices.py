@@ -5,18 +5,17 @@ from collections.abc import Iterator
 
 from torchmatrix.analysis.pair import Check, Pair
 from torchmatrix.analysis.summary import Finding
-from torchmatrix.basics.text import one_line
+from torchmatrix.basics.text import one_line, opening_words
 from torchmatrix.records.samples import Failure, Notice
 from torchmatrix.records.series import Series
 
 
 def _notices(series: Series) -> dict[str, Notice]:
-    """By category and opening words. Paths and numbers change between builds, so they are cut."""
+    """By category and opening words."""
     found: dict[str, Notice] = {}
     for notice in series.pilot.warnings if series.pilot else []:
-        line = notice.message.strip().partition("\n")[0].partition("(Triggered internally")[0]
-        words = re.findall(r"[^\W\d]+", re.sub(r"\S*/\S*|0x\w+", "", line))
-        found.setdefault(f"{notice.category}: {' '.join(words)[:100].lower()}", notice)
+        words = opening_words(notice.message.partition("(Triggered internally")[0])
+        found.setdefault(f"{notice.category}: {words}", notice)
     return found
 
 

@@ -1,21 +1,18 @@
 """Whether a row computes what the baseline does: identical, rounding, other draws, or changed."""
 
 import math
-import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import Any
 
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
 from torchmatrix.analysis.results import blame, lines, over_seeds, tensors
 from torchmatrix.analysis.results.evidence import Watched
 from torchmatrix.analysis.results.next_runs import missing_runs
-from torchmatrix.analysis.results.texts import TextChange, TextComparison
+from torchmatrix.analysis.results.texts import TextChange, TextComparison, is_chatter
 from torchmatrix.analysis.summary import Computed, Finding, ResultsOutcome, Size
 from torchmatrix.basics.text import listed, one_line
 
 CHAOS = 0.1
-SIMILAR = 0.55
 MOST_PLOTTED = 200
 
 
@@ -93,24 +90,13 @@ def _is_luck(seen: Watched, text: TextComparison, change: TextChange) -> bool:
     return is_luck
 
 
-def _is_chatter(source: str, changes: list[TextChange]) -> bool:
-    """Libraries add lines to a log, and keys to a checkpoint, that say nothing of the results."""
-    if source != "stderr" and not re.search(r"\.(pt|pth|ckpt|bin|tar|pkl|pickle)$", source):
-        return False
-    for old, new, _ in changes:
-        is_edit = old and new and SequenceMatcher(None, old.words, new.words).ratio() > SIMILAR
-        if is_edit or (old and old.figures) or (new and new.is_traceback):
-            return False
-    return True
-
-
 def _of_outputs(seen: Watched) -> Iterator[Statement]:
     tie = ", because rounding broke a near tie, as it does in the baseline's nudged runs"
     for text in seen.printed + seen.files.texts:
         changes = [change for change in text.changes if not _is_luck(seen, text, change)]
         chosen = [change for change in text.rounded if change.slot is None or seen.course.fork]
         if changes:
-            yield blame.of_text(text.source, changes, not _is_chatter(text.source, changes))
+            yield blame.of_text(text.source, changes, not is_chatter(text.source, changes))
         elif chosen and not seen.has_other_draws:
             yield blame.of_text(text.source, chosen, False, tie)
     for name, how in {change.name: change.how for change in seen.files.changes[::-1]}.items():
@@ -231,6 +217,8 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
         return "within-tolerance", ""
     if not _sees_results(seen):
         return "not-observed", ""
+    if any(text.changes for text in seen.printed + seen.files.texts):
+        return "identical", "Apart from those lines, all that was compared is identical."
     return "identical", "All that was compared is identical."
 
 

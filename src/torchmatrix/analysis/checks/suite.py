@@ -8,8 +8,8 @@ from typing import Literal
 
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
 from torchmatrix.analysis.summary import Finding, Size, Suite
-from torchmatrix.basics.text import listed, one_line
-from torchmatrix.records.samples import CaseOutcome
+from torchmatrix.basics.text import listed, one_line, opening_words
+from torchmatrix.records.samples import PYTEST_ITSELF, CaseOutcome
 from torchmatrix.records.series import Series
 
 MOST_RESTARTS = 3
@@ -127,12 +127,13 @@ class Suites:
 def _failure(seen: Suites, name: str) -> Finding:
     test, before = seen.new[name], _outcome(seen.old, name)
     what = "newly fails" if before == "passed" else "is new, and fails" if not before else "fails"
+    what = "newly fails" if name == PYTEST_ITSELF else what
     where = f" at {test.where}" if test.where else ""
     details = []
     if _reds(seen.new_alone, name) == {False}:
         details.append("It passes alone, and fails in each run of the whole suite.")
     message = f"{name} {what}{where}: {one_line(test.message, 400)}"
-    sizes = {one_line(test.message.partition(":")[0], 60): Size()}
+    sizes = {opening_words(test.message): Size()}
     return Finding(kind="test", key=name, message=message, fails=True, details=details, sizes=sizes)
 
 

@@ -103,7 +103,13 @@ class Watched:
 
     @cached_property
     def allowance(self) -> Allowance:
-        return replace(self._for_rounding(), gate=self.pair.run.settings.gate)
+        return replace(self._for_rounding(), gate=self.pair.run.settings.gate, judged=self.judged)
+
+    @cached_property
+    def judged(self) -> dict[str, float]:
+        """The baseline's last value of each number that checks/metrics.py judges."""
+        metrics, gate = self.baseline[-1].metrics, self.pair.run.settings.gate
+        return {name: value for name, value in metrics.items() if gate.rule_for(name)}
 
     def _for_rounding(self) -> Allowance:
         gate, course = self.pair.run.settings.gate, self.course
@@ -225,7 +231,9 @@ class Watched:
 
     @property
     def text_changes(self) -> list[TextChange]:
-        return [change for text in self.printed + self.files.texts for change in text.changes]
+        """Without those that could not fail a row, and so need no further runs."""
+        compared = self.printed + self.files.texts
+        return [c for t in compared if not texts.is_chatter(t.source, t.changes) for c in t.changes]
 
     @property
     def outputs_differ(self) -> bool:

@@ -45,9 +45,10 @@ class Shifts:
 
 
 def size_of(label: str, change: Estimate) -> dict[str, Size]:
-    interval = change.interval()
+    """What is accepted is the top of its interval, or the next check's luck would exceed it."""
+    interval, size = change.interval(), abs(change.mean)
     noise = interval.high - change.mean if interval else 0
-    return {way(label, change.mean): Size.of(change.mean, noise)}
+    return {way(label, change.mean): Size(value=size + noise, low=size - noise, high=size)}
 
 
 def judge(numbers: dict[str, Pairs], gate: Gate, sequential: bool) -> Shifts:

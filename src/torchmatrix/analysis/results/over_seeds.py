@@ -18,7 +18,7 @@ def _finals(seen: Watched) -> dict[str, Pairs]:
     found: dict[str, Pairs] = {}
     for base, own in seen.pair.candidate.paired_with(seen.pair.baseline):
         for key in (key for key in base.finals if key in own.finals and key not in timers):
-            if not seen.pair.run.settings.gate.rule_for(label_of(key)):
+            if label_of(key) not in seen.judged:
                 found.setdefault(key, []).append((base.finals[key], own.finals[key]))
     return found
 
@@ -50,6 +50,13 @@ def _open(shifts: Shifts, blocks: bool) -> Iterator[Untested]:
         first = next(iter(shifts.open.values()))
         text = f"{listed(names)}, which may have moved: {'the first ' * (len(names) > 1)}{first}"
         yield Untested(text, blocks, needs_rounds=True, numbers=names)
+
+
+def _moved(shifts: Shifts) -> Iterator[Finding]:
+    for key, moved in shifts.moved.items():
+        label, sizes = label_of(key), shifts.sizes[key]
+        message = f"{label} moved {moved}"
+        yield Finding(kind="numbers", key=label, message=message, fails=True, sizes=sizes)
 
 
 def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Statement]:
@@ -89,6 +96,8 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
         (sample.reproducer for change, sample in seen.operators[:1] if change.part == "draws"), None
     )
     details = [verdict, *blame.diff(shown[:2])]
+    if seen.pair.run.settings.gate.modes.get("random-stream", "fail") != "fail":
+        yield from _moved(shifts)  # other draws may pass, but not what they do to the results
     sizes = {change.operator: Size() for change in seen.redrawn}
     sizes.update(size for own in shifts.sizes.values() for size in own.items())
     yield Finding(
@@ -113,15 +122,7 @@ def statements(seen: Watched) -> Iterator[Statement]:
         if seen.course.unrepeatable:
             varying = {key for key, pairs in finals.items() if any(a != b for a, b in pairs)}
         shifts = _judge(seen, {key: pairs for key, pairs in finals.items() if key in varying})
-        for key, moved in shifts.moved.items():
-            message = f"{label_of(key)} moved {moved}"
-            yield Finding(
-                kind="numbers",
-                key=label_of(key),
-                message=message,
-                fails=True,
-                sizes=shifts.sizes[key],
-            )
+        yield from _moved(shifts)
         yield from _open(shifts, blocks=True)
         yield from shifts.remarks()
         if seen.course.unrepeatable and not (shifts.moved or shifts.open or shifts.bounds()):

@@ -1,9 +1,11 @@
 """One text of two rows, such as their standard output: words exactly, and numbers as series."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from torchmatrix.analysis.results import lines
@@ -14,6 +16,7 @@ from torchmatrix.config.settings import Gate
 # One number is a far noisier sample of rounding than a whole tensor is.
 TIMES_THE_BAND = 10
 HURRY = 1000
+SIMILAR = 0.55
 SOURCES = ("yielded", "stdout", "stderr")
 _HURRIED_BY = 30
 
@@ -33,6 +36,7 @@ class Allowance:
     uses_nudges: bool = True
     gate: Gate | None = None
     """For the numbers that have a tolerance of their own."""
+    judged: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,17 @@ class TextComparison:
     timers: set[str] = field(default_factory=set)
     varying_lines: int = 0
     is_cut: bool = False
+
+
+def is_chatter(source: str, changes: list[TextChange]) -> bool:
+    """Libraries add lines to a log, and keys to a checkpoint, that say nothing of the results."""
+    if source != "stderr" and not re.search(r"\.(pt|pth|ckpt|bin|tar|pkl|pickle)$", source):
+        return False
+    for old, new, _ in changes:
+        is_edit = old and new and SequenceMatcher(None, old.words, new.words).ratio() > SIMILAR
+        if is_edit or (old and old.figures) or (new and new.is_traceback):
+            return False
+    return True
 
 
 def _by_words(run: list[PrintedLine]) -> ByWords:
@@ -197,14 +212,17 @@ class _Comparer:
                     self.baseline[0][words][place], self.candidate[0][words][place], slot
                 )
                 kept = self.found.changes if gap > limit and not is_free else self.found.rounded
-                is_ruled = self._is_ruled(lines.label_of(key), float(old), float(new))
+                is_ruled = self._is_ruled(key, float(old), float(new), place == len(before) - 1)
                 (self.found.tolerated if is_ruled else kept).append(change)
 
-    def _is_ruled(self, label: str, old: float, new: float) -> bool:
-        """checks/metrics.py judges what is printed. In a file, the tolerance applies here."""
-        source, gate = self.found.source, self.allowance.gate
-        rule = gate and gate.rule_for(label.removeprefix("last ") if source == "yielded" else label)
-        return bool(rule and (source in SOURCES or rule.allows(old, new)))
+    def _is_ruled(self, key: str, old: float, new: float, is_last: bool) -> bool:
+        """checks/metrics.py judges the last that is printed. For others the rule applies here."""
+        source, gate, label = self.found.source, self.allowance.gate, lines.label_of(key)
+        label = label.removeprefix("last ") if source == "yielded" else label
+        is_judged = is_last and source in SOURCES and self.allowance.judged.get(label) == old
+        return bool(
+            is_judged or (gate and (rule := gate.rule_for(label)) and rule.allows(old, new))
+        )
 
 
 def _reordered(runs: dict[str, list[PrintedLine]], versions: Versions) -> list[TextChange]:
