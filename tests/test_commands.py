@@ -85,7 +85,8 @@ def test_a_command_that_leaves_the_rows_environment_does_not_pass(project):
 
 def test_a_notebook_runs_cell_by_cell_in_its_own_folder(project):
     project.write("notes/factor.txt", "3")
-    start = "%matplotlib inline\n!pip install torch\nimport torch, os as display\nNEW = torch.__version__ > '2.7'"
+    start = "%matplotlib inline\n!pip install torch\nimport torch, os as display\n"
+    start += "NEW = torch.__version__ > '2.7'"
     cells = [start, "%%time\nfactor = int(open('factor.txt').read())", "factor + NEW"]
     project.write("notes/a.ipynb", notebook(*cells))
     done = project.run("check", "notes/a.ipynb", *SIDES, "--gate", "speed=off", expect=1)

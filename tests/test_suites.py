@@ -104,7 +104,7 @@ def test_markers_ids_with_paths_and_a_death_at_exit(repository):
     code = """
         import atexit, os, pytest, torch
         torch.__version__ == "2.7.1" and atexit.register(os.abort)
-        @pytest.mark.parametrize("file", [__file__, __file__ + "c"])
+        @pytest.mark.parametrize("file", [__file__, __file__ + "c"], ids=str)
         def test_file(file): assert os.path.exists(file)
         """
     repository.write("test_a.py", code)
