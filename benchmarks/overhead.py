@@ -1,5 +1,6 @@
 """What torchmatrix itself costs: in time to start, in memory, and as a matrix grows."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -51,11 +52,14 @@ def start(trial: Trial) -> Figures:
 def checks(trial: Trial) -> Figures:
     """Whole checks of an upgrade, with both environments installed. They may fail."""
     figures: Figures = {}
-    for name, target in (("a small training script", SUBJECTS / "train.py"), ("`ops`", "ops")):
+    shutil.copy(SUBJECTS / "train.py", trial.folder)
+    for name, target in (("a small training script", "train.py"), ("`ops`", "ops")):
         folder = RunFolder(trial.folder / str(len(figures)))
         sides = ["--from", "2.6.0", "--to", "2.7.1", "--engine", "venv", "--out", str(folder.path)]
         began = time.monotonic()
-        subprocess.run([*TORCHMATRIX, "check", str(target), *sides], capture_output=True)
+        subprocess.run(
+            [*TORCHMATRIX, "check", target, *sides], cwd=trial.folder, capture_output=True
+        )
         seconds, result = time.monotonic() - began, summarise(folder.load()).results[1]
         figures[name] = {"time, s": seconds, "rounds": result.n}
     return figures
