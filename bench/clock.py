@@ -61,8 +61,19 @@ class Clock:
     def follow_imports(self) -> None:
         """Seeds each generator as its module is imported, and attaches the instruments to torch."""
         random.seed(self.seed)
-        after_import("numpy.random", lambda module: module.seed(self.seed % 2**32))
+        after_import("numpy.random", self._seed_numpy)
         after_import("torch", self._attach)
+
+    def _seed_numpy(self, module: Any) -> None:
+        """Also the generators that are made without a seed, as Gymnasium's environments are."""
+        module.seed(self.seed % 2**32)
+        entropy = random.Random(self.seed)
+        if hasattr(getattr(module, "bit_generator", None), "randbits"):
+            module.bit_generator.randbits = entropy.getrandbits
+            os.register_at_fork(  # each child goes its own way
+                after_in_child=lambda: entropy.seed(entropy.getrandbits(128)),
+                after_in_parent=entropy.random,
+            )
 
     def _attach(self, torch: Any) -> None:
         self.torch = torch

@@ -20,7 +20,7 @@ def is_users(frame: FrameType) -> bool:
 def place_of(file: str, line: int) -> str | None:
     """Such as `train.py:12`, if the file is the project's or a built-in workload's."""
     folder = next((f for f in (_PROJECT, _BUILT_INS) if file.startswith(f)), None)
-    return folder and f"{file[len(folder) :]}:{line}"
+    return folder and f"{os.path.normpath(file[len(folder) :])}:{line}"
 
 
 def users_line() -> str | None:

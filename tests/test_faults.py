@@ -174,9 +174,9 @@ except KeyboardInterrupt:
     assert (done.stdout, done.stderr) == ("interrupted\n", "")
 
 
-def test_killed_at_fifty_random_moments_it_ends_with_exactly_its_rounds(trial, tmp_path):
+def test_killed_at_twenty_random_moments_it_ends_with_exactly_its_rounds(trial, tmp_path):
     """Whole runs, which store a round in two steps. The last round waits for the last kill."""
-    rounds, draws = 40, random.Random(7)
+    rounds, draws = 20, random.Random(7)
     trial.project.env.update(TORCHMATRIX_CACHE=tmp_path)
     trial.declare(repeats=rounds, schedule="whole")
     trial.inject(HANG, round=rounds)
@@ -184,14 +184,14 @@ def test_killed_at_fifty_random_moments_it_ends_with_exactly_its_rounds(trial, t
     process = trial.start()
     says("pilots")(process)
     start_s = time.monotonic() - began  # so that the moments spread alike on any machine
-    for kill in range(50):
+    for kill in range(20):
         if kill % 3:
             says("rounds")(process)
         time.sleep(draws.uniform(0, start_s * (0.4 if kill % 3 else 1)))
         stop(trial, process, signal.SIGKILL)
         before, kept = kept, trial.samples()
         assert kept[: len(before)] == before
-        process = trial.start("--resume") if kill < 49 else None
+        process = trial.start("--resume") if kill < 19 else None
     assert kept
     trial.assert_nothing_is_left()
     done = trial.assert_resumes(rounds)

@@ -207,3 +207,25 @@ for step in range(5):
     assert result["computed"]["compared"] == ["the gradients and parameters of 5 steps"]
     assert "its steps take 10 backward passes, not 5" in done.text
     assert "different amounts of work" not in done.text
+
+
+def test_a_numpy_generator_without_a_seed_follows_the_rounds_seed_and_each_fork_its_own(project):
+    code = """
+import numpy
+if os.fork() == 0:
+    print("child:", numpy.random.default_rng().random())
+    os._exit(0)
+os.wait()
+print("parent:", numpy.random.default_rng().random())
+"""
+    done = check(project, PLAIN + code, gate={"speed": "off"}, expect=0)
+    result = done.results["new"]
+    assert result["computed"]["outcome"] == "identical"
+    assert result["metrics"]["child"] != result["metrics"]["parent"]
+
+
+def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project):
+    code = "__import__('pickle').dump({'a': 1, **({'b': True} if NEW else {})}, open('c.pkl', 'wb'))"
+    done = check(project, PLAIN + code, gate={"speed": "off"}, expect=0)
+    assert "+ b: True" in done.text
+    assert {run["purpose"] for run in done.lines("watches")} == {"watch", "old files", "next seed"}

@@ -104,7 +104,7 @@ def _of_outputs(seen: Watched) -> Iterator[Statement]:
         own = (change for change in seen.files.changes if change.name == name)
         sizes = {change.what or change.how: Size.of(change.size) for change in own}
         yield Finding(kind="numbers", key=f"file {name}", message=message, fails=True, sizes=sizes)
-    if counts := seen.other_work:
+    if (counts := seen.other_work) and not seen.work_is_chance:
         message = f"it does other work: {listed(counts)}"
         sizes = dict.fromkeys(counts, Size())
         yield Finding(kind="numbers", key="work", message=message, fails=True, sizes=sizes)
@@ -121,6 +121,8 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
         yield f"losses and module calls: its steps take {after:,} backward passes, not {before:,}"
     if seen.drawn_gap:
         yield f"tensors from {tensors.described(seen.drawn_gap)} on, which follow other draws"
+    elif course.unrepeatable:
+        yield f"tensors from {tensors.described(course.unrepeatable)} on, which do not repeat"
     elif course.fork:
         yield f"tensors from {tensors.described(course.fork)} on, where the runs chose differently"
     elif (
@@ -142,7 +144,7 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
     if count := seen.baseline[0].files_left_out:
         yield f"{count} more written files"
     if count := max((sample.calls_left_out for sample in seen.replays), default=0):
-        yield f"the replay of {count} operator calls, whose inputs could not be stored"
+        yield f"the replay of {count} operator call{'s' * (count > 1)}, whose inputs could not be stored"
 
 
 def _compared(seen: Watched) -> list[str]:

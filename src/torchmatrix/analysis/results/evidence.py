@@ -253,6 +253,12 @@ class Watched:
         return found
 
     @property
+    def work_is_chance(self) -> bool:
+        """As an episode's length is. One seed then cannot show a change in the results."""
+        varies = any(run.work != self.old.work for run in self.controls)
+        return varies and bool(self.has_other_draws or self.course.unrepeatable)
+
+    @property
     def needs_statistics(self) -> bool:
         """Where the tensors repeat, a number that does not is no result."""
         varies = any(text.varying or text.timers for text in self.printed)
