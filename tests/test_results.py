@@ -225,7 +225,9 @@ print("parent:", numpy.random.default_rng().random())
 
 
 def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project):
-    code = "__import__('pickle').dump({'a': 1, **({'b': True} if NEW else {})}, open('c.pkl', 'wb'))"
+    code = (
+        "__import__('pickle').dump({'a': 1, **({'b': True} if NEW else {})}, open('c.pkl', 'wb'))"
+    )
     done = check(project, PLAIN + code, gate={"speed": "off"}, expect=0)
     assert "+ b: True" in done.text
     assert {run["purpose"] for run in done.lines("watches")} == {"watch", "old files", "next seed"}

@@ -107,7 +107,9 @@ class Frozen:
 
 def freeze(setup: Setup, scratch: Path) -> Frozen:
     bench = scratch / "bench"
-    shutil.copytree(paths.shipped("bench"), bench)  # with its bytecode, which a container cannot keep
+    shutil.copytree(
+        paths.shipped("bench"), bench
+    )  # with its bytecode, which a container cannot keep
     frozen = Frozen()
     copies: dict[str, Inputs] = {}
     for workload in setup.workloads:
