@@ -1,10 +1,11 @@
 """What the report of a run says, and in what order."""
 
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from torchmatrix.analysis.insights.operators import OUTSIDE
-from torchmatrix.analysis.summary import Explanation, Finding, Result, Summary
+from torchmatrix.analysis.summary import Explanation, Finding, Ratio, Result, Summary
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.report.figures import figure, interval
 from torchmatrix.report.insight_blocks import of_insights
@@ -60,13 +61,18 @@ def of_timings(summary: Summary, results: list[Result]) -> Iterator[Block]:
     def in_ms(seconds: float | None) -> str:
         return figure(seconds and seconds * 1e3, 3)
 
+    def word(steady: Ratio) -> str:
+        """A check stops once no slowdown is left, although the row may still be faster."""
+        is_enough = summary.verdict and (steady.ratio_high or math.inf) <= 1 + summary.margin
+        return "not slower" if steady.speed == "unclear" and is_enough else steady.word
+
     rows = [
         [
             result.environment,
             *(f"{seconds:.2f}" for seconds in (own.start_up_s, own.warm_up_s, own.after_s)),
             *map(in_ms, (own.step_mean_s, own.step_median_s, own.step_p99_s)),
             interval(own.steady),
-            "baseline" if result.environment == summary.baseline else own.steady.word,
+            "baseline" if result.environment == summary.baseline else word(own.steady),
         ]
         for result in results
         if (own := result.timing) and own.steady_steps

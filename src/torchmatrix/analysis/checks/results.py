@@ -144,7 +144,8 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
     if count := seen.baseline[0].files_left_out:
         yield f"{count} more written files"
     if count := max((sample.calls_left_out for sample in seen.replays), default=0):
-        yield f"the replay of {count} operator call{'s' * (count > 1)}, whose inputs could not be stored"
+        calls = f"{count} operator call{'s' * (count > 1)}"
+        yield f"the replay of {calls}, whose inputs could not be stored"
 
 
 def _compared(seen: Watched) -> list[str]:
