@@ -61,19 +61,20 @@ class Clock:
     def follow_imports(self) -> None:
         """Seeds each generator as its module is imported, and attaches the instruments to torch."""
         random.seed(self.seed)
-        after_import("numpy.random", self._seed_numpy)
+        entropy = random.Random(self.seed)
+        os.register_at_fork(  # each child goes its own way
+            after_in_child=lambda: entropy.seed(entropy.getrandbits(128)),
+            after_in_parent=entropy.random,
+        )
+        after_import("numpy.random", lambda module: self._seed_numpy(module, entropy))
         after_import("torch", self._attach)
 
-    def _seed_numpy(self, module: Any) -> None:
+    def _seed_numpy(self, module: Any, entropy: random.Random) -> None:
         """Also the generators that are made without a seed, as Gymnasium's environments are."""
+        entropy.seed(f"{self.seed} {entropy.random()}")  # a spawned process has its seed by now
         module.seed(self.seed % 2**32)
-        entropy = random.Random(self.seed)
         if hasattr(getattr(module, "bit_generator", None), "randbits"):
             module.bit_generator.randbits = entropy.getrandbits
-            os.register_at_fork(  # each child goes its own way
-                after_in_child=lambda: entropy.seed(entropy.getrandbits(128)),
-                after_in_parent=entropy.random,
-            )
 
     def _attach(self, torch: Any) -> None:
         self.torch = torch

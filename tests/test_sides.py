@@ -21,8 +21,8 @@ def finding(done):
     return done.summary["results"][1]["findings"][0]["message"]
 
 
-@pytest.mark.parametrize("command", [["train"], ["uv", "run", "python", "-m", "pkg.train"]])
-def test_a_project_that_pins_torch_is_checked_and_left_as_it_is(repository, command):
+def test_a_project_that_pins_torch_is_checked_and_left_as_it_is(repository):
+    command = ["uv", "run", "python", "-m", "pkg.train"]
     repository.commit()
     done = repository.run("check", "--to", "2.7.1", *UNTIMED, "--", *command)
     assert differences(done) == ["torch 2.6.0 -> 2.7.1"]

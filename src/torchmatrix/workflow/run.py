@@ -20,7 +20,7 @@ from torchmatrix.measure.campaign import Campaign, Settled, devices_held
 from torchmatrix.measure.ledger import Ledger
 from torchmatrix.measure.passes import Passes
 from torchmatrix.measure.sampler import Contender, Inputs
-from torchmatrix.records.run import RowRecord, Run
+from torchmatrix.records.run import OUTPUT, RowRecord, Run
 from torchmatrix.records.store import MARKER, RunFolder, Stored, file_name, without_secrets
 from torchmatrix.report.files import write_all
 from torchmatrix.slurm.cluster import Cluster
@@ -108,6 +108,7 @@ def _go_on(ledger: Ledger, run: Run) -> None:
             plan=run.plan,
             workloads=run.workloads,  # the stored ones have their secrets hidden
             request=run.request,
+            hashes={**{n: key for n, key in run.hashes.items() if key == OUTPUT}, **stored.hashes},
             settings=run.settings,
             sequential=stored.sequential or run.sequential or looked,
             finished=False,
