@@ -5,15 +5,19 @@ import json
 import re
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from tabulate import tabulate
 
-from benchmarks import bias, install, mechanisms, overhead, precision, results
-from benchmarks.common import Figures, Trial
+from benchmarks import bias, install, mechanisms, overhead, precision, results, verdicts
+from benchmarks.common import KEPT, Figures, Trial
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[Trial], Figures]] = {
+    "verdicts": partial(verdicts.scoreboard, "verdicts"),
+    "unseen": partial(verdicts.scoreboard, "unseen"),
     "busy": precision.busy,
     "idle": precision.idle,
     "planted": bias.planted,
@@ -27,12 +31,13 @@ BENCHMARKS = {
     "scale": overhead.scale,
 }
 PAGE = Path("docs/figures.md")
-KEPT = Path("results/benchmarks")
 
 
 def _table(trials: list[Figures]) -> str:
     def cell(row: str, column: str) -> str:
-        values = sorted(trial[row][column] for trial in trials)
+        if isinstance(words := trials[-1][row][column], str):
+            return words
+        values = sorted(float(trial[row][column]) for trial in trials)
         spread = f" ({values[0]:.3g} to {values[-1]:.3g})" if values[0] != values[-1] else ""
         return f"{median(values):.3g}{spread}"
 
@@ -47,7 +52,8 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=BENCHMARKS)
     parser.add_argument("--python", default=sys.executable, help="a Python with torch")
     parser.add_argument("--base", default="python:3.11-slim", help="an image on the engine")
-    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--programs", type=Path, default=Path("../programs"), help="checkouts")
+    parser.add_argument("--trials", type=int, default=1)
     parser.add_argument("--add", action="store_true", help="to the trials of the last call")
     options = parser.parse_args()
     KEPT.mkdir(parents=True, exist_ok=True)
@@ -56,9 +62,8 @@ def main() -> None:
         trials = json.loads(kept.read_text()) if options.add and kept.exists() else []
         for _ in range(options.trials):
             with tempfile.TemporaryDirectory() as folder:
-                trials.append(
-                    BENCHMARKS[name](Trial(len(trials), Path(folder), options.python, options.base))
-                )
+                given = (options.python, options.base, options.programs.resolve())
+                trials.append(BENCHMARKS[name](Trial(len(trials), Path(folder), *given)))
             kept.write_text(json.dumps(trials, indent=1))
         table = _table(trials)
         print(f"{name}\n{table}\n", flush=True)

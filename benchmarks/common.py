@@ -5,15 +5,16 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 SUBJECTS = Path(__file__).resolve().parent / "subject"
+KEPT = Path("results/benchmarks")
 TORCHMATRIX = [sys.executable, "-m", "torchmatrix"]
 
-Figures = dict[str, dict[str, float]]
+Figures = Mapping[str, Mapping[str, float | str]]
 """One trial's: by table row, then by column."""
 
 
@@ -25,6 +26,8 @@ class Trial:
     """Has torch."""
     base: str
     """An image with Python 3.11 and venv."""
+    programs: Path
+    """Has the checkouts that programs.yaml names."""
 
     def in_turn(self, names: list[str]) -> list[str]:
         """Each contestant starts a trial in turn."""

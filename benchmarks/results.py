@@ -101,7 +101,7 @@ def harmless(trial: Trial) -> Figures:
     results = _check(
         trial, "run", [{**side, "threads": ["1", "2"]} for side in sides], [*PLANTED, "autocast"]
     )
-    figures: Figures = {}
+    figures: dict[str, dict[str, float]] = {}
     for result in results:
         outcome = result.computed.outcome if result.computed else None
         for name in (result.workload, "all"):

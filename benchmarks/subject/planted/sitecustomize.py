@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,21 @@ def defaulted(name: str, **options: Any) -> None:
     wrap(F, name, lambda f, *a, **k: f(*a, **{**options, **k}))
 
 
+def slow_down(share: float) -> None:
+    """From its first use on, a program takes this share more CPU time."""
+    last: list[float] = []
+
+    def after_spinning(function: Any, *args: Any, **kwargs: Any) -> Any:
+        now = time.thread_time()
+        while last and time.thread_time() < now + share * (now - last[0]):
+            pass
+        last[:] = [time.thread_time()]
+        return function(*args, **kwargs)
+
+    for name in ("linear", "conv1d", "conv2d"):
+        wrap(F, name, after_spinning)
+
+
 PLANTS: dict[str, Callable[[], None]] = {
     "batch-norm-epsilon": lambda: default(nn.BatchNorm2d, eps=1e-3),
     "batch-norm-momentum": lambda: default(nn.BatchNorm2d, momentum=0.01),
@@ -52,5 +68,10 @@ PLANTS: dict[str, Callable[[], None]] = {
     "boundary-gradient": lambda: wrap(F, "hardtanh", open_boundary),
     "softplus-threshold": lambda: wrap(F, "softplus", lambda f, x, beta, _: f(x, beta, 3)),
     "normalize-dtype": lambda: wrap(F, "normalize", lambda f, x, **k: f(x.double(), **k)),
+    "logsumexp-bfloat16": lambda: wrap(
+        torch, "logsumexp", lambda f, x, **k: f(x.bfloat16(), **k).float()
+    ),
+    "leaky-relu": lambda: wrap(torch.Tensor, "relu", lambda _, x: F.leaky_relu(x)),
+    "slower": lambda: slow_down(0.25),
 }
 PLANTS.get(os.environ.get("PLANT", ""), lambda: None)()
