@@ -17,6 +17,25 @@ _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _ahead: dict[str, Callable[[], None]] = {}
 
 
+class _Acting:
+    """Stands in for a loader, which may be shared or another hook's, and so is never changed."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        spec: Any = module.__spec__
+        if spec.loader is self:
+            spec.loader = module.__loader__ = self._loader
+        _ahead.pop(module.__name__, lambda: None)()
+        self._loader.exec_module(module)
+        for action in _waiting.pop(module.__name__, []):
+            action(module)
+
+
 class _AfterImport:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not (actions := _waiting.pop(name, None)):
@@ -27,16 +46,8 @@ class _AfterImport:
             _waiting[name] = actions
         if spec is None or spec.loader is None:
             return None
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def execute_then_act(module: ModuleType) -> None:
-            _ahead.pop(module.__name__, lambda: None)()
-            execute(module)
-            for action in _waiting.pop(module.__name__, []):
-                action(module)
-
-        loader.exec_module = execute_then_act
+        loader: Any = _Acting(spec.loader)
+        spec.loader = loader
         return spec
 
 

@@ -123,3 +123,29 @@ def test_the_baselines_checkpoints_are_tried_in_the_candidate(project):
     project.write("train.py", "open('last.pkl', 'x').close()")
     done = project.run("check", "train.py", *SIDES, "--gate", "speed=off")
     assert "the baseline cannot run with those there" in done.text
+
+
+def test_another_import_hook_on_torch_still_works(project):
+    code = """
+        import importlib.util, sys
+
+        class Proxy:
+            def __init__(self, loader): vars(self)["loader"] = loader
+            def __getattr__(self, name): return getattr(self.loader, name)
+            def __setattr__(self, name, value): setattr(self.loader, name, value)
+            def exec_module(self, module): self.loader.exec_module(module)
+
+        class Hook:
+            def find_spec(self, name, *_):
+                if name == "torch":
+                    spec = importlib.machinery.PathFinder.find_spec(name)
+                    spec.loader = Proxy(spec.loader)
+                    return spec
+
+        sys.meta_path.insert(1, Hook())
+        import torch
+        print("loss:", torch.rand(), type(torch.__loader__).__name__)
+        """
+    project.write("train.py", code)
+    done = project.run("check", "train.py", *SIDES, "--gate", "speed=off")
+    assert "Proxy" in done.lines("watches")[0]["printed"]["stdout"]

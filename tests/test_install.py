@@ -136,3 +136,8 @@ def test_a_candidate_keeps_nvidias_packages_that_are_not_torchs(tmp_path, monkey
     monkeypatch.setattr(sides, "installed_in", lambda *_: Declared(python="3.11", pins=installed))
     matrix = Files(tmp_path).load("environments: {like: current, torch: 2.7.1}")
     assert sides.with_sides(matrix).rows[0].keep == ["nvidia-physicsnemo==1.0"]
+
+
+def test_a_locked_wheel_is_not_swapped_for_another_build_of_its_version(project, own_index):
+    own_index.add("torch", "2.6.0+cpu", STANDIN)
+    assert probes(run_rows(project, {"torch": "2.6.0"}))["torch2.6.0"]["torch"] == "2.6.0"

@@ -18,6 +18,7 @@ def params_label(params: dict[str, Any]) -> list[str]:
 def _package_label(requirement: str) -> str:
     words = {"==": "", ">=": "-from-", "<=": "-to-", "<": "-below-", ">": "-above-", "!=": "-not-"}
     spec = redact_urls(requirement).split(";")[0].split(" --")[0].replace(" ", "")
+    spec = re.sub(r"@\w+[+:].*", "", spec)  # a URL is long, and may name a private path
     return slug(re.sub("[=<>!]=|[<>]", lambda match: words[match[0]], spec))
 
 

@@ -7,6 +7,7 @@ ones can change at little cost.
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -141,7 +142,8 @@ class Installer:
         if not added:
             return
         wanted = folder.with_name("lock.txt")
-        wanted.write_text("\n".join(lines))
+        # `==2.6.0` would also match `2.6.0+cpu` on another index, which has other hashes.
+        wanted.write_text(re.sub(r"(?m)^([\w.-]+)==(?=[^\s+]+(\s|$))", r"\1===", "\n".join(lines)))
         options, variables = locks.source_options(self.row, self.root, self.lock)
         options += [*self.target.options[2:], "--python", str(folder)]
         options += [f"--refresh-package={name}" for name in locks.local_sources(added)]
