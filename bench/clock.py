@@ -146,7 +146,7 @@ class Clock:
                     stream.flush()
 
     def hasten_exit(self) -> None:
-        """Collecting torch's objects at exit takes a fifth as long as importing it."""
+        """Skips the garbage collection at exit, which takes a fifth as long as torch's import."""
         if "breakdown" not in self.job.instruments:  # a pilot shows what goes wrong at exit
             # Python empties the modules that are still alive, which closes their open files.
             alive: list[object] = [*sys.modules.values()]

@@ -52,15 +52,15 @@ class Placement:
         self.bound: dict[int, set[int]] = {}
 
     def share(self, core: int) -> None:
-        """Cores differ in speed, and each row would keep to its own."""
+        """Binds the workload to the core that all rows use, because cores differ in speed."""
         self.cpu_s = _cpu_s_by_thread(self.pid)
         if core in self.cores:
             self._bind({self.pid: {core}})
 
     def review(self, turn_s: float) -> None:
-        """With no core free, two threads wake on one, and one spins while it waits for the other.
+        """Gives each busy helper thread a core of its own, or two would spin on the same one.
 
-        So the helpers get a core each. The main thread stays free, as pools are sized by its cores.
+        The main thread stays unbound, because libraries size their pools by its cores.
         """
         before, self.cpu_s = self.cpu_s, _cpu_s_by_thread(self.pid)
         least_s = LEAST_BUSY_SHARE * turn_s
@@ -81,7 +81,7 @@ class Placement:
                 _allow(thread, cores)
 
     def _release(self) -> None:
-        """Also of the threads and processes that inherited a core."""
+        """Unbinds the threads, and those that have inherited their core since."""
         for process in processes.descendants() if self.bound else []:
             for thread in _cpu_s_by_thread(process.pid):
                 if _allowed(thread) in self.bound.values():

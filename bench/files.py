@@ -34,6 +34,7 @@ _REBUILDERS = {
     *("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter", "Size", "OrderedDict"),
     *("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar", "encode"),
 }
+_STAMPED_FORMATS = (b"PK", b"\x80", b"\x1f\x8b", b"%PDF", b"SQLite", b"\x89HDF", b"PAR1", b"ARROW")
 _THEIR_HOMES = ("torch", "numpy", "collections", "_codecs")
 
 
@@ -75,6 +76,9 @@ def _load(path: str) -> Any:
             torch = importlib.import_module("torch")
             return torch.load(path, "cpu", pickle_module=inert, weights_only=False)
     with open(path, "rb") as file:
+        if suffix == ".png" and b"matplotlib" not in file.peek(4096).lower():  # a plot is no result
+            pixels = importlib.import_module("PIL.Image").open(file)
+            return importlib.import_module("numpy").asarray(pixels)
         if suffix in (".pkl", ".pickle"):
             return InertUnpickler(file).load()
         if suffix == ".json" and os.path.getsize(path) < MOST_JSON_BYTES:
@@ -137,7 +141,7 @@ def _describe(name: str) -> dict[str, Any]:
             is_cut = len(head) == MOST_TEXT
             return {**found, "text": _text(name, head), "form": "text", "is_cut": is_cut}
     # These hold the name of the library that wrote them, or the time.
-    is_archive = head.startswith((b"PK", b"\x80", b"\x1f\x8b", b"%PDF", b"SQLite", b"\x89HDF"))
+    is_archive = head.startswith(_STAMPED_FORMATS)
     is_stamped = any(word in head[:4096].lower() for word in (b"torch", b"matplotlib", b"brain."))
     return {**found, "form": "opaque" if is_archive or is_stamped else "bytes"}
 

@@ -108,7 +108,7 @@ class Effort(NamedTuple):
 
 
 def effort(pid: int) -> Effort | None:
-    """None where it has company, or the kernel does not say."""
+    """The main thread's CPU time and sleeps. None if there are other processes, or no /proc."""
     tree = descendants()
     with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/schedstat") as schedstat:
         main_cpu_s = int(schedstat.read().split()[0]) / 1e9

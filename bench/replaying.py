@@ -44,7 +44,7 @@ def _error(results: dict[str, Any], exact: dict[str, Any], name: str) -> float |
 
 
 def _nudged(tensor: Any) -> Any:
-    """Whole numbers stay, since they often lie on a kink, where the change would be hidden."""
+    """Moves each value by one unit. Whole numbers stay, as a change at 0 or 1 must show."""
     signs = (torch.arange(tensor.numel()) * 7919 % 13 % 2 * 2 - 1).reshape(tensor.shape)
     moved = tensor + tensor * signs * torch.finfo(tensor.dtype).eps
     return moved if tensor.is_complex() else torch.where(tensor == tensor.round(), tensor, moved)

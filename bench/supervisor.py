@@ -19,7 +19,7 @@ import tempfile
 import time
 from typing import Any
 
-from . import cores, merge, phases, places, processes
+from . import cores, merge, phases, places, processes, shims
 from .capture import Capture
 from .protocol import MARK, Answer, Job, Progress, Turn
 from .watch import Watch
@@ -104,7 +104,7 @@ class Group:
         os.write(self.go, b"g")
 
     def _sit_out_a_wait(self) -> None:
-        """A sleep or a read would go on while the workload is stopped, and so cost it nothing."""
+        """Prolongs the turn while the workload sleeps or reads, so that the wait is timed."""
         deadline = time.monotonic() + LONGEST_WAIT_S  # it may wait for a lock of a stopped row
         while not (self.has_ended() or self._pause() or time.monotonic() > deadline):
             if not self._is_waiting():
@@ -211,7 +211,7 @@ class Group:
         return {**outer, **own, **self.job.env}
 
     def _fifo(self, name: str, mode: int) -> int:
-        """By name, since a command's processes do not pass descriptors on."""
+        """Makes a named pipe. A command's processes would not inherit an unnamed one."""
         os.mkfifo(path := os.path.join(self.scratch, name))
         return os.open(path, mode | os.O_NONBLOCK)
 
@@ -230,6 +230,7 @@ class Group:
         if not job.runner:  # the shell only looks the program up, and says so if it is missing
             argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *map(self.workspace.redirected, job.args)]
             paths.insert(0, os.path.join(bench, "startup"))
+            env["PATH"] = shims.make(self.scratch, paths[0], env["PATH"])
         if paths := [*paths, *filter(None, [self.workspace.redirected(env.get("PYTHONPATH", ""))])]:
             env["PYTHONPATH"] = os.pathsep.join(paths)
         strangers = processes.ids()

@@ -15,7 +15,7 @@ PEAK_WINDOW_S = 0.25  # CPU time comes in 10 ms ticks, so a shorter window is mo
 
 
 class Look(NamedTuple):
-    """On a busy machine it can take long, and what it saw is from any moment in between."""
+    """One reading of the process tree, taken at some moment between `began` and `ended`."""
 
     began: float
     ended: float
@@ -24,7 +24,7 @@ class Look(NamedTuple):
 
 
 def cpu_use(looks: list[Look], start: float, end: float) -> dict[str, float]:
-    """Between the clock's start and its end. Outside them, the workload waits for us."""
+    """The cores in use while the clock ran, and the share of looks that found all asleep."""
     looks = [look for look in looks if start <= look.began and look.ended <= end]
     # A child's time is missing from when it ends until its parent has waited for it.
     totals = itertools.accumulate((look.cpu_s for look in looks), max)

@@ -21,10 +21,11 @@ _CODE = (".py", ".sh", ".ipynb")
 
 
 def listing(folder: str) -> dict[str, int]:
-    """When each file was last written. Links lead out of the folder, and are left out."""
+    """When each file was last written, in the project or beside it. Links are left out."""
+    around = os.path.normpath(os.path.join(folder, *[os.pardir] * PROJECT.count("/")))
     return {
         os.path.relpath(path, folder): os.stat(path).st_mtime_ns
-        for parent, _, names in os.walk(folder)
+        for parent, _, names in os.walk(around)
         for path in (os.path.join(parent, name) for name in names)
         if os.path.isfile(path) and not os.path.islink(path) and "__pycache__" not in parent
     }
@@ -53,8 +54,8 @@ class Workspace:
             with zipfile.ZipFile(job.handed_over) as archive:
                 for name in archive.namelist():
                     with contextlib.suppress(FileNotFoundError):
-                        os.unlink(os.path.join(self.folder, name))  # it may be a link
-                archive.extractall(self.folder)
+                        os.unlink(os.path.join(self.scratch, name))  # it may be a link
+                archive.extractall(self.scratch)
         self.before = listing(self.folder) if job.reads_files else {}
 
     def redirected(self, text: str) -> str:
@@ -96,11 +97,11 @@ class Workspace:
             return json.loads(answer.stdout.strip().rpartition(b"\n")[2])
         return {"files_left_out": len(written)}
 
-    def _packed(self, names: list[str]) -> dict[str, str]:
+    def _packed(self, names: list[str]) -> dict[str, Any]:
         paths = [os.path.join(self.folder, name) for name in names]
         if sum(map(os.path.getsize, paths)) > MOST_HANDED_OVER_BYTES:
-            return {}
+            return {"files_left_out": len(names)}
         with zipfile.ZipFile(packed := io.BytesIO(), "w", strict_timestamps=False) as archive:
-            for name, path in zip(names, paths):
-                archive.write(path, name)
+            for path in paths:
+                archive.write(path, os.path.relpath(path, self.scratch))
         return {"attachment": base64.b64encode(packed.getbuffer()).decode()}

@@ -51,7 +51,7 @@ def start(trial: Trial) -> Figures:
 
 def checks(trial: Trial) -> Figures:
     """Whole checks of an upgrade, with both environments installed. They may fail."""
-    figures: Figures = {}
+    figures: dict[str, dict[str, float | str]] = {}
     shutil.copy(SUBJECTS / "train.py", trial.folder)
     for name, target in (("a small training script", "train.py"), ("`ops`", "ops")):
         folder = RunFolder(trial.folder / str(len(figures)))

@@ -44,7 +44,15 @@ def test_every_python_of_a_command_is_seeded_and_watched(project):
         """,
     )
     done = project.run(
-        "check", *SIDES, "--gate", "speed=off", "--", "sh", "-c", "python inner.py; true", expect=1
+        "check",
+        *SIDES,
+        "--gate",
+        "speed=off",
+        "--",
+        "sh",
+        "-c",
+        "PYTHONPATH=. python inner.py; true",
+        expect=1,
     )
     result = done.results["torch2.7.1"]
     assert [f["kind"] for f in result["findings"] if f["kind"] != "speed"] == ["memory", "warning"]

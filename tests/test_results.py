@@ -28,10 +28,13 @@ open("table.csv", "w").write(f"time,score\\n{time.time() % 9},{0.5 + NEW}\\n")
 json.dump({"best": [1, 2 + NEW], "same": 3}, open("best.json", "w"))
 open("blob", "wb").write(bytes([0, NEW]))
 NEW or open("only.txt", "w").close()
+open("../beside.txt", "w").write(f"best {1 + NEW}")
+open("a.parquet", "wb").write(b"PAR1\\0 made by " + bytes([NEW]))
 """
     done = check(project, PLAIN + code, expect=1)
     assert sorted(failures(done.results["new"])) == [
         "its output changes at line 1: its words differ",
+        "the file ../beside.txt changes at line 1: best went from 1 to 2",
         "the file best.json changes at line 2: best went from 2 to 3",
         "the file blob changes: its bytes differ",
         "the file only.txt changes: it is no longer written",
@@ -207,6 +210,19 @@ for step in range(5):
     assert result["computed"]["compared"] == ["the gradients and parameters of 5 steps"]
     assert "its steps take 10 backward passes, not 5" in done.text
     assert "different amounts of work" not in done.text
+
+
+def test_a_refactoring_is_compared_under_its_new_names(project, real_torch):
+    code = """
+import torch
+model = type("Model" if NEW else "Net", (torch.nn.Linear,), {})(8, 8)
+loss = torch.nn.functional.mse_loss if NEW else torch.nn.MSELoss()
+with torch.no_grad():
+    loss(model(torch.ones(8)), torch.ones(8))
+"""
+    done = check(project, PLAIN + code, python=real_torch, gate={"speed": "off"}, expect=0)
+    assert done.results["new"]["computed"]["outcome"] == "identical"
+    assert "the calls of MSELoss at train.py:8, which only the baseline makes" in done.text
 
 
 def test_a_numpy_generator_without_a_seed_follows_the_rounds_seed_and_each_fork_its_own(project):

@@ -111,3 +111,10 @@ def test_markers_ids_with_paths_and_a_death_at_exit(repository):
     tests = sorted_tests(check(repository, "-m", "not slow", expect=1))
     assert (tests["newly_failing"], tests["vanished"]) == (["the pytest process"], [])
     assert tests["already_failing"] == ["file[test_a.pyc]"]
+
+
+def test_a_test_that_fails_on_most_seeds_and_only_in_the_candidate_is_blamed(repository):
+    head = SUITE.partition("def helper")[0]
+    repository.write("test_a.py", head + "def test_mostly(): assert not NEW or SEED % 4 == 3")
+    done = check(repository, expect=1)
+    assert sorted_tests(done)["newly_failing"] == ["mostly"] and "not in all of them" in done.text

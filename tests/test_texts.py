@@ -73,6 +73,31 @@ def test_a_number_is_held_to_the_nudges():
     assert not compare("a cat", "a dog", nudged=["a cow"]).changes
 
 
+def test_a_number_that_no_nudge_moves_does_not_follow_the_drift():
+    def changes(old, new, nudged):
+        versions = Versions([old], [new], [nudged], None)
+        return texts.compare("stdout", versions, Allowance(0.25, 0, True), set()).changes
+
+    assert changes("kept 1000 rows", "kept 900 rows", "kept 1000 rows")
+    assert not changes("loss 0.512", "loss 0.45", "loss 0.513")
+    assert not changes("accuracy 1.000", "accuracy 0.969", "accuracy 1.000")
+
+
+def test_a_label_that_ends_in_a_digit_is_no_clock():
+    assert compare("Top1:76.53", "Top1:71.20").changes
+    assert not compare("at 2026-01-02T03:04:05", "at 2026-01-02T03:09:59").changes
+    assert not compare("x 1", "W0102 03:04:05.1 77 /env/lib/torch/a.py:9] odd\nx 1").changes
+
+
+@pytest.mark.parametrize(
+    ("new", "is_harmless"),
+    [("scheduler _is_initial: False", True), ("scheduler verbose: True", False)],
+)
+def test_a_checkpoints_keys_may_come_and_go_but_keep_their_values(new, is_harmless):
+    changes = compare("scheduler verbose: False", new).changes
+    assert texts.is_chatter("last.pt", changes) == is_harmless
+
+
 def test_a_number_that_the_baseline_does_not_repeat_is_not_exact():
     found = compare("id 4, loss 1", "id 9, loss 1", again="id 5, loss 1")
     assert (found.changes, len(found.varying), found.numbers) == ([], 1, 1)

@@ -6,10 +6,12 @@ It does so as the program ends, when the classes that they name are defined.
 from __future__ import annotations
 
 import io
+import os
 import warnings
 import zipfile
 from typing import Any
 
+from ..protocol import PROJECT
 from . import Instrument
 
 MOST_LOADED = 8
@@ -25,6 +27,7 @@ class OldFiles(Instrument):
             for name in sorted(names)[-MOST_LOADED:]:
                 content = archive.read(name)
                 plain = self._error(content)
+                name = os.path.relpath(name, PROJECT)
                 loads[name] = [plain, plain and self._error(content, weights_only=False)]
         return {"loads": loads}
 

@@ -101,5 +101,5 @@ class Check:
 
     @property
     def kind(self) -> str:
-        """The first that it gives. The gate's mode for that holds for the whole check."""
+        """The first kind in `verbs`. Setting it to `off` or `report` affects the whole check."""
         return next(iter(self.verbs), "")

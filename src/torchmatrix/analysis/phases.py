@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from statistics import fmean, median
 
-from torchmatrix.analysis.pair import Pair, Remark, Statement
+from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
 from torchmatrix.analysis.stats import Estimate
 from torchmatrix.analysis.summary import Finding, Size, Timing
 from torchmatrix.basics.text import listed
@@ -119,6 +119,8 @@ def _one_off(
     if more and more.low > max(least, floor_s):
         sizes = {"seconds more": Size.of(after - before, noise=after - before - more.low + FLOOR_S)}
         yield Finding(kind="speed", key=name, message=text, fails=True, sizes=sizes)
+    elif pair.run.is_gated and after - before > max(least, floor_s):
+        yield Untested(f"whether it is by chance that {text}", blocks=True, needs_rounds=True)
     elif more and pair.run.is_gated and more.beyond(0, 0) and abs(after - before) > least:
         yield Remark(f"Its {text}. A job pays that once.")
 

@@ -43,7 +43,7 @@ class Row(Model):
     companions: list[str] | None = None
     """Which of torchvision, NumPy and setuptools come with its `torch`. None is all three."""
     usual_build: str | None = None
-    """That of the torch which its own takes the place of. "" is the default index's."""
+    """The build of the project's own torch, such as `cpu`. "" is the default index's."""
     index: str | None = None
     env: dict[str, str | None] = {}
     device: str = "auto"

@@ -51,15 +51,15 @@ class Passes:
         """Runs a row alone and uncounted, on the first round's seed."""
         entry = self._entry("pilots", contender, 1)
         entry.job = replace(entry.job, longest_s=longest_s)
-        taken = self._watched(entry)
+        taken = self._as_pilot(entry)
         # A crash only counts if it also happens with torch left as it is.
         is_suspect = contender.gpu or "instruments/breakdown.py" in taken.log
         if taken.sample.status == "crashed" and entry.job.runner and is_suspect:
             others = {k: v for k, v in entry.job.instruments.items() if k != "breakdown"}
-            taken = self._watched(Entry(contender, replace(entry.job, instruments=others)))
+            taken = self._as_pilot(Entry(contender, replace(entry.job, instruments=others)))
         is_script = self.workload.traits.prints and entry.job.runner
         if is_script and taken.sample.imported_torch is False:
-            return self._watched(Entry(contender, replace(entry.job, wait_for_torch=False)))
+            return self._as_pilot(Entry(contender, replace(entry.job, wait_for_torch=False)))
         return taken
 
     def watch(self, runs: list[tuple[Contender, dict[str, Any], int]]) -> list[Taken]:
@@ -155,7 +155,7 @@ class Passes:
             ),
         )
 
-    def _watched(self, entry: Entry) -> Taken:
+    def _as_pilot(self, entry: Entry) -> Taken:
         if not (gpu := entry.contender.gpu):
             run_together([entry], self.inputs)
             return self._taken("pilots", entry)

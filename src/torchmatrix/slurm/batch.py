@@ -63,7 +63,7 @@ class Delivery(Model):
     taken: list[Taken]
 
 
-class Notebook(Ledger):
+class HeldBack(Ledger):
     """A ledger in memory. Only the runner writes to the run's folder."""
 
     def __init__(self, results: Stored) -> None:
@@ -135,15 +135,15 @@ class Batch:
         ]
         self.results = replace(self.results, run=self.results.run.but(host=host))
         for task in self.tasks:
-            notebook = self._take_undisturbed(task, working)
-            self.results = notebook.results
+            held_back = self._take_undisturbed(task, working)
+            self.results = held_back.results
             delivery = Delivery(
                 host=host,
                 probes=probes,
                 notes=self.results.run.plan.notes,
                 cuts=self.results.run.cuts,
                 schedules=self.results.run.schedules,
-                taken=[self._placed(taken, host) for taken in notebook.taken],
+                taken=[self._placed(taken, host) for taken in held_back.taken],
             )
             paths.write_whole(task.file_in(self.folder), delivery.model_dump_json())
 
@@ -171,31 +171,31 @@ class Batch:
             )
         return answer
 
-    def _take_undisturbed(self, task: Task, working: list[Contender]) -> Notebook:
+    def _take_undisturbed(self, task: Task, working: list[Contender]) -> HeldBack:
         """The clock runs on while Slurm suspends a job, so such a round is taken again."""
         # Where Slurm does not bind jobs to cores, two on one node would disturb each other.
         has_own_cores = len(os.sched_getaffinity(0)) < (os.cpu_count() or 1)
         while True:
             with contextlib.nullcontext() if has_own_cores else devices_held(working):
                 self.was_suspended = False
-                notebook = self._take(task, working)
-            if any(taken.sample.failure for taken in notebook.taken):
+                held_back = self._take(task, working)
+            if any(taken.sample.failure for taken in held_back.taken):
                 time.sleep(SIGNAL_GRACE_S)
             if not self.was_suspended:
-                return notebook
+                return held_back
 
-    def _take(self, task: Task, working: list[Contender]) -> Notebook:
-        run, notebook = self.results.run, Notebook(self.results)
+    def _take(self, task: Task, working: list[Contender]) -> HeldBack:
+        run, held_back = self.results.run, HeldBack(self.results)
         workload = next(workload for workload in run.workloads if workload.name == task.workload)
         rounds = Passes(workload, self.inputs[workload.name], run.settings, run.is_gated)
-        campaign = Campaign(rounds, working, notebook)
+        campaign = Campaign(rounds, working, held_back)
         if task.round is None:
             campaign.take_profiles()
         else:
             self._warm_up(campaign)
             campaign.take_round(task.round)
         progress.say(f"{task.workload}: {f'round {task.round}' if task.round else 'profiles'} done")
-        return notebook
+        return held_back
 
     def _warm_up(self, campaign: Campaign) -> None:
         """Pilots that ran on another node have warmed none of this one's caches."""

@@ -12,6 +12,7 @@ from torchmatrix.config import accepted
 from torchmatrix.config.accepted import AcceptanceSpec
 from torchmatrix.records.run import Run
 from torchmatrix.records.store import RunFolder
+from torchmatrix.workflow.resume import stored_root
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def failing(summary: Summary) -> dict[str, Failing]:
 
 def _root(folder: RunFolder, run: Run) -> Path:
     """Where the check had its project, unless the run has been moved here, as from CI."""
-    stored = Path(os.path.relpath(folder.path.resolve() / run.request.root))
+    stored = stored_root(folder, run)
     present = [os.path.exists(stored / name) for name in run.hashes if "." in name]
     is_there = 2 * sum(present) > len(present) or (not present and stored == Path())
     return stored if is_there else Path(os.path.relpath(project.root_of(Path.cwd())))

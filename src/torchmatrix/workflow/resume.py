@@ -40,7 +40,7 @@ def _pins(folder: RunFolder, run: Run) -> dict[str, Pins]:
     }
 
 
-def _stored_root(folder: RunFolder, run: Run) -> Path:
+def stored_root(folder: RunFolder, run: Run) -> Path:
     return Path(os.path.relpath(folder.path.resolve() / run.request.root))
 
 
@@ -99,7 +99,7 @@ def _refuse_lost_secrets(folder: RunFolder, run: Run) -> None:
 def _project_root(folder: RunFolder, run: Run) -> Path:
     """The workloads' files are looked for where the run had them, and then in this folder."""
     files = [Path(w.project, w.target) for w in run.workloads if w.traits.is_file]
-    for root in (_stored_root(folder, run), Path()):
+    for root in (stored_root(folder, run), Path()):
         if os.path.isdir(root) and all(os.path.isfile(root / file) for file in files):
             return root
     raise UsageError(f"{listed(map(str, files))}: not found. Run this in the project's folder.")
@@ -152,7 +152,7 @@ def resume_setup(folder: RunFolder, run: Run, given: Request, named_matrix: bool
         )
     if run.request.replayed:
         return replay_setup(folder, run, given)
-    request = given if named_matrix else run.request.but(root=str(_stored_root(folder, run)))
+    request = given if named_matrix else run.request.but(root=str(stored_root(folder, run)))
     rows_of_flags = ("environments", "defaults") if named_matrix else ()
     earlier = {k: v for k, v in run.request.overrides.items() if k not in rows_of_flags}
     overrides = {**earlier, "engine": run.plan.engine, **given.overrides}

@@ -63,6 +63,8 @@ class Numbers:
     """The random operators that the two probes disagree on."""
     is_redrawn: bool = False
     """The watched runs found other draws, and `results.py` reports them."""
+    rounding: dict[str, float] = field(default_factory=dict)
+    """How far the nudged runs show that rounding moves each declared number."""
     said: list[Statement] = field(default_factory=list)
 
     def compare(self, baseline: Series, row: Series, sequential: bool) -> None:
@@ -145,7 +147,11 @@ class Numbers:
     def _compare_exactly(self, numbers: dict[str, Pairs]) -> None:
         agreeing, tolerated = [], []
         for name, pairs in numbers.items():
-            if changed := self._changed(pairs):
+            changed = self._changed(pairs)
+            if changed and all(abs(b - a) <= self.rounding.get(name, 0) for a, b in changed):
+                text = "Changed by rounding: {} from {:.8g} to {:.8g}.".format(name, *changed[0])
+                self.said.append(Remark(text))
+            elif changed:
                 base, own = changed[0]
                 change = f" ({change_text(base, own)}; rtol is {self.gate.rtol:g})" if base else ""
                 message = f"{name} changed from {base:.8g} to {own:.8g} on one seed{change}"
@@ -194,10 +200,13 @@ def _compare(pair: Pair) -> list[Statement]:
         return []
     known = probes.probes_of(pair.run)
     draws = probes.changed_draws(known.get(pair.run.plan.baseline), known.get(pair.row.name))
-    is_redrawn = is_watched and Watched(pair).has_other_draws
+    numbers = Numbers(pair.run.settings.gate, pair.workload.metrics, draws)
+    if is_watched:
+        seen = Watched(pair)
+        numbers.is_redrawn = seen.has_other_draws
+        numbers.rounding = {name: seen.rounding_of(name) for name in pair.workload.metrics}
     if not (pair.is_timed or pair.candidate.rounds):
         pair = pair.with_rounds(lambda series: [series.watches.get("watch") or series.pilot])
-    numbers = Numbers(pair.run.settings.gate, pair.workload.metrics, draws, is_redrawn)
     numbers.compare(pair.baseline, pair.candidate, pair.judge.sequential)
     return [said for said in numbers.said if pair.run.is_gated or not isinstance(said, Remark)]
 

@@ -51,7 +51,9 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     names = listed(_checkpoints(pair), 3)
     if not own:
         return
-    if not _has_trouble(own):
+    if own.files_left_out and not (own.files or own.loads):
+        yield Untested(f"loading the baseline's {names}: its files are too large to hand over")
+    elif not _has_trouble(own):
         if own.loads or own.steps or own.files:
             yield Remark(f"It also runs when it finds the baseline's {names} in place.")
     elif not control or control.failure:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchmatrix.analysis.pair import Check, Pair, Remark, Statement, Untested, Wish
-from torchmatrix.analysis.results import blame, lines, over_seeds, tensors
+from torchmatrix.analysis.results import blame, lines, over_seeds, owners, tensors
 from torchmatrix.analysis.results.evidence import Watched
 from torchmatrix.analysis.results.next_runs import missing_runs
 from torchmatrix.analysis.results.texts import TextChange, TextComparison, is_chatter
@@ -116,6 +116,10 @@ def _blind_spots(seen: Watched) -> Iterator[str]:
         if (watch := series.watches.get("watch")) and watch.failure:
             yield f"its tensors: a watched run failed ({one_line(watch.failure.message, 120)})"
     yield from dict.fromkeys(seen.old.unseen + seen.new.unseen)
+    for row, other, name in ((seen.old, seen.new, "the baseline"), (seen.new, seen.old, "it")):
+        if other.streams and (places := owners.only_in(row, other)):
+            lone = dict.fromkeys(" at ".join(filter(None, [p.owner, p.where])) for p in places)
+            yield f"the calls of {listed(lone, 3)}, which only {name} makes"
     if seen.adds_passes:
         before, after = (run.work.get("backward passes", 0) for run in (seen.old, seen.new))
         yield f"losses and module calls: its steps take {after:,} backward passes, not {before:,}"
@@ -171,15 +175,14 @@ def _compared(seen: Watched) -> list[str]:
     return found
 
 
+def _sees_tensors(seen: Watched) -> bool:
+    return any(gap.place.what not in ("weights", "inputs") for gap in seen.course.gaps)
+
+
 def _sees_results(seen: Watched) -> bool:
     """A printed number may only echo a setting, unless it follows the seed."""
     is_declared = bool(seen.pair.workload.metrics) or not seen.pair.workload.traits.prints
-    return (
-        any(gap.place.what not in ("weights", "inputs") for gap in seen.course.gaps)
-        or seen.files.has_tensors
-        or seen.follows_the_seed
-        or is_declared
-    )
+    return _sees_tensors(seen) or seen.files.has_tensors or seen.follows_the_seed or is_declared
 
 
 def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]:
@@ -188,6 +191,8 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
         return "changed", ""
     if seen.has_other_draws:
         return "other-draws", ""
+    if over_seeds.NOTHING_TO_COMPARE in said and not _sees_tensors(seen):
+        return "not-observed", ""
     if course.unrepeatable:
         start = tensors.described(course.unrepeatable)
         return (
@@ -249,7 +254,7 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     said = [*_of_tensors(seen), *_of_outputs(seen)]
     said += over_seeds.statements(seen)
     outcome, remark = _outcome(seen, said)
-    if outcome == "not-observed":
+    if outcome == "not-observed" and over_seeds.NOTHING_TO_COMPARE not in said:
         yield Untested(
             "its results: no model call, training step or saved tensor was seen, and "
             + ("what it prints may only echo settings" if _compared(seen) else "it prints nothing")

@@ -117,7 +117,7 @@ def _of_the_rounds(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Sta
 
 
 def _is_a_lead(pair: Pair, part: Estimate) -> bool:
-    """Taken by itself it would fail, so more rounds are likely to confirm it."""
+    """Whether this part would fail if it were the only one. More rounds may then confirm it."""
     alone = replace(part, sequential=False).interval()
     is_open = pair.judge.gate(part) == "inconclusive" and part.n < ROUNDS_FOR_PARTS
     return bool(is_open and alone and alone.low > math.log1p(pair.judge.margin))

@@ -14,6 +14,8 @@ from torchmatrix.records.series import Series
 
 MOST_RESTARTS = 3
 RERUNS_ALONE = 3
+# A test that fails only at times, and never in the baseline, is run until one of these is reached.
+FAILURES_TO_BLAME, PASSES_TO_CLEAR = 5, 4
 WHOLE = "whole suite again"
 SLOWER_TIMES, SLOWER_S = 2, 0.5
 _RED = ("failed", "crashed")
@@ -72,15 +74,26 @@ class Suites:
         return [name for name in _named(self.new, *_RED) if _outcome(self.old, name) not in _RED]
 
     def _needs_company(self, name: str) -> bool:
-        """Alone it always passes in the row, or always fails in the baseline."""
+        """Whether running the test alone says nothing, because it depends on other tests."""
         return _reds(self.new_alone, name) == {False} or _reds(self.old_alone, name) == {True}
 
     def _varies_alone(self, name: str) -> bool:
         return any(len(_reds(runs, name)) > 1 for runs in (self.old_alone, self.new_alone))
 
+    def failures_alone(self, name: str) -> int:
+        return sum(_outcome(tests, name) in _RED for tests in self.new_alone)
+
+    def _needs_a_rerun(self, name: str) -> bool:
+        if not self._varies_alone(name):
+            return len(self.new_alone) < RERUNS_ALONE
+        failures = self.failures_alone(name)
+        is_open = failures < FAILURES_TO_BLAME and len(self.new_alone) - failures < PASSES_TO_CLEAR
+        return is_open and True not in _reds(self.old_alone, name)
+
     def is_flaky(self, name: str) -> bool:
         if self._varies_alone(name):
-            return True
+            is_rare = self.failures_alone(name) < FAILURES_TO_BLAME
+            return is_rare or True in _reds(self.old_alone, name)
         old, new = (_reds(_runs(series, WHOLE), name) for series in self.sides)
         return self._needs_company(name) and (True in old or False in new)
 
@@ -90,11 +103,11 @@ class Suites:
             if rest and _named(tests, "crashed") and restarts < MOST_RESTARTS:
                 yield [Wish(side, f"rest {restarts + 1}", {"tests": rest})]
         # The baseline's runs may serve several rows, so each names its row.
-        if doubted := [name for name in self.suspects if not self._varies_alone(name)]:
-            for number in range(1, RERUNS_ALONE + 1):
-                purpose = f"alone {number}, for {self.pair.row.name}"
-                yield [Wish(side, purpose, {"tests": doubted}, round=1 + number) for side in _SIDES]
-        if any(map(self._needs_company, doubted)):
+        if doubted := list(filter(self._needs_a_rerun, self.suspects)):
+            number = len(self.new_alone) + 1
+            purpose = f"alone {number}, for {self.pair.row.name}"
+            yield [Wish(side, purpose, {"tests": doubted}, round=1 + number) for side in _SIDES]
+        if any(self._needs_company(n) and not self._varies_alone(n) for n in self.suspects):
             yield [Wish(side, WHOLE, {"tests": None}, round=2) for side in _SIDES]
 
     def wishes(self) -> list[Wish]:
@@ -132,6 +145,8 @@ def _failure(seen: Suites, name: str) -> Finding:
     details = []
     if _reds(seen.new_alone, name) == {False}:
         details.append("It passes alone, and fails in each run of the whole suite.")
+    elif False in _reds(seen.new_alone, name):
+        details.append(f"It failed in {FAILURES_TO_BLAME} further runs, but not in all of them.")
     message = f"{name} {what}{where}: {one_line(test.message, 400)}"
     sizes = {opening_words(test.message): Size()}
     return Finding(kind="test", key=name, message=message, fails=True, details=details, sizes=sizes)

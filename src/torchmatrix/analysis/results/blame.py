@@ -83,7 +83,7 @@ def of_parting(gap: Gap, drift: float, is_explained: bool) -> Finding:
     return Finding(
         kind="numbers",
         key="tensors",
-        message=f"the runs part at {tensors.described(gap)}: {tensors.how_far(gap)}",
+        message=f"the results diverge at {tensors.described(gap)}: {tensors.how_far(gap)}",
         fails=True,
         details=[] if is_explained else [f"No replayed operator accounts for it. {cause}".strip()],
         sizes={

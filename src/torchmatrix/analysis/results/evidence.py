@@ -1,10 +1,11 @@
 """All that two rows' watched runs show."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
 from torchmatrix.analysis.pair import Pair
-from torchmatrix.analysis.results import tensors, texts, trails, written
+from torchmatrix.analysis.results import owners, tensors, texts, trails, written
 from torchmatrix.analysis.results.bands import FLOAT32_EPSILON, NUDGE_SIZE
 from torchmatrix.analysis.results.tensors import Course, Gap, SettingChange
 from torchmatrix.analysis.results.texts import Allowance, TextChange, TextComparison, Versions
@@ -14,8 +15,6 @@ from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
 
 EXACT = Allowance(0, 0)
-# How far a printed number may follow tensors that drift apart within the band.
-LEAST_DRIFT, MOST_DRIFT = 0.01, 0.25
 
 
 def _working(series: Series, *purposes: str) -> list[Sample]:
@@ -57,6 +56,7 @@ class Watched:
             for series in (pair.baseline, pair.candidate)
         )
         self.old, self.new = _computation(self.baseline[0]), _computation(self.candidate[0])
+        self.new = owners.renamed_like(self.old, self.new)
         self.adds_passes = _adds_passes(self.old.work, self.new.work)
         if self.adds_passes:
             # The rows' nth calls are then different calls. Only their steps line up.
@@ -116,10 +116,10 @@ class Watched:
         if gate.sets_rtol:
             return Allowance(gate.rtol, gate.atol, uses_nudges=False)
         if (course.first or self.drawn_gap) and not course.parting:
-            drift = min(max(course.drift, LEAST_DRIFT), MOST_DRIFT)
+            drift = min(max(course.drift, texts.LEAST_DRIFT), texts.MOST_DRIFT)
             return Allowance(drift, gate.atol, last_digit=True, by_whole_lines=bool(course.fork))
         if any(sample.nudged for sample in self.nudged):
-            return Allowance(texts.TIMES_THE_BAND * NUDGE_SIZE * FLOAT32_EPSILON, gate.atol)
+            return Allowance(texts.TIMES_A_NUMBERS_BAND * NUDGE_SIZE * FLOAT32_EPSILON, gate.atol)
         return Allowance(gate.rtol, gate.atol)
 
     @cached_property
@@ -190,6 +190,14 @@ class Watched:
         )
         return old != new or any(text.tolerated for text in self.printed + self.files.texts)
 
+    def rounding_of(self, metric: str) -> float:
+        """How far rounding may move a declared metric, where the tensors differ by no more."""
+        if self.pair.run.settings.gate.sets_rtol or self.course.parting or not self.course.first:
+            return 0
+        usual = self.baseline[0].metrics.get(metric, math.nan)
+        moves = (abs(sample.metrics.get(metric, usual) - usual) for sample in self.nudged)
+        return texts.TIMES_A_NUMBERS_BAND * max(filter(math.isfinite, moves), default=0)
+
     @cached_property
     def operators(self) -> list[tuple[OperatorChange, Sample]]:
         """Each changed operator once, with the replay that found it."""
@@ -214,7 +222,7 @@ class Watched:
 
     @cached_property
     def has_other_draws(self) -> bool:
-        """Weights that are drawn and then replaced by trained ones change nothing."""
+        """The draws differ, and the results depend on them."""
         follows_seed = self.is_operators or (self.reseeded and self._differs([self.reseeded]))
         return self.draws_differ and bool(follows_seed)
 
@@ -247,6 +255,9 @@ class Watched:
         for name, before in () if self.adds_passes else self.old.work.items():
             after = self.new.work.get(name, before)
             counts = {before, *(run.work.get(name, before) for run in self.controls)}
+            if name == "module calls":
+                after += owners.helper_calls(self.old, self.new)
+                after -= owners.helper_calls(self.new, self.old)
             room = 2 if len(counts) > 1 or len(by_seed - {None}) > 1 else 1
             if not min(counts) / room <= after <= max(counts) * room:
                 found.append(f"{after:,} {name} against {before:,}")
@@ -254,13 +265,13 @@ class Watched:
 
     @property
     def work_is_chance(self) -> bool:
-        """As an episode's length is. One seed then cannot show a change in the results."""
+        """Whether random draws decide the amount of work, as with an episode's length."""
         varies = any(run.work != self.old.work for run in self.controls)
         return varies and bool(self.has_other_draws or self.course.unrepeatable)
 
     @property
     def needs_statistics(self) -> bool:
-        """Where the tensors repeat, a number that does not is no result."""
+        """Whether results vary on one seed. If the tensors repeat, a varying number is none."""
         varies = any(text.varying or text.timers for text in self.printed)
         return bool(
             self.course.unrepeatable or (varies and (self.course.first or not self.old.events))

@@ -10,13 +10,15 @@ from torchmatrix.basics.text import printable
 MOST_FINALS = 100
 _GAP = re.compile(r"\[\d+ bytes of output left out\]")
 _WARNING = re.compile(r"(?m)^\S.*:\d+: \w*Warning: .*(\n  \S.*|(\n.*){1,12}?\n  \S.*warn\(.*)?")
-_TORCHS_LOG = re.compile(r"(\[rank\d+\]:)?(\[[WIE]\d*[ \]].*\.(cpp|h|cc):\d+|[WIE]\d{4} .* torch/)")
+_TORCHS_LOG = re.compile(
+    r"(\[rank\d+\]:)?(\[[WIE]\d*[ \]].*\.(cpp|h|cc):\d+|[WIE]\d{4} [^\]]*[ /]torch/)"
+)
 _UNFINISHED_BAR = re.compile(r"(?<!100)%\||\d(it|B) \[\d+:\d\d")
 _OF_THE_MOMENT = re.compile(
     r"^[IWEF]\d{4} [\d:.]+ +\d+|\d{4}[-/]\d\d[-/]\d\d([T_ -]\d\d[-_]\d\d[-_]\d\d)?"
     r"|\d\d/\d\d/\d{4}"
     r"|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun) \w{3} +\d+|\d{8}[-_T]\d{4,6}|\b1[5-9]\d{8}(\.\d+)?\b"
-    r"|(?<![\d.])\d+(:\d\d){1,2}([.,]\d+)?(?![\d.])|\b0x[0-9a-f]+"
+    r"|((?<![A-Za-z\d.])|(?<=\dT))\d+(:\d\d){1,2}([.,]\d+)?(?![\d.])|\b0x[0-9a-f]+"
     r"|(?<=%)\|.*?\||, grad_fn=<\w+>"
     r"|(?<![\w.])(/[\w.+@=-]+){2,}(:\d+|\", line \d+)?|\.(py|cpp|cc|cu|h):\d+"
     r"|\bv?\d+\.\d+\.\d+[\w.+]*"

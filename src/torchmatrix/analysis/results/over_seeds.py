@@ -12,6 +12,10 @@ from torchmatrix.analysis.stats import LEAST_AUTO_ROUNDS
 from torchmatrix.analysis.summary import Finding, Size
 from torchmatrix.basics.text import listed
 
+NOTHING_TO_COMPARE = Untested(
+    "its results: it does not repeat itself, and prints no number to compare"
+)
+
 
 def _finals(seen: Watched) -> dict[str, Pairs]:
     timers = {key for text in seen.printed for key in text.timers}
@@ -37,7 +41,7 @@ def _not_finite(finals: dict[str, Pairs]) -> Iterator[Finding]:
 
 def _judge(seen: Watched, finals: dict[str, Pairs]) -> Shifts:
     finite = {
-        k: [p for p in pairs if max(map(abs, p)) < 1e150 and p[1] == p[1]]
+        k: [p for p in pairs if all(abs(value) < 1e150 for value in p)]
         for k, pairs in finals.items()
     }
     gate, sequential = seen.pair.run.settings.gate, seen.pair.judge.sequential
@@ -82,7 +86,7 @@ def _of_other_draws(seen: Watched, finals: dict[str, Pairs]) -> Iterator[Stateme
         names = listed(dict.fromkeys(map(label_of, stuck)))
         fails, verdict = (
             True,
-            f"No other seed reaches {names}, so it is not shown to be harmless.",
+            f"Another seed does not change {names}, so it is not shown to be harmless.",
         )
     elif shifts.bounds():
         fails, verdict = (
@@ -126,6 +130,4 @@ def statements(seen: Watched) -> Iterator[Statement]:
         yield from _open(shifts, blocks=True)
         yield from shifts.remarks()
         if seen.course.unrepeatable and not (shifts.moved or shifts.open or shifts.bounds()):
-            yield Untested(
-                "its results: it does not repeat itself, and prints no number to compare"
-            )
+            yield NOTHING_TO_COMPARE

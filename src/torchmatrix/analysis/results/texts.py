@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -14,7 +14,9 @@ from torchmatrix.analysis.results.lines import PrintedLine
 from torchmatrix.config.settings import Gate
 
 # One number is a far noisier sample of rounding than a whole tensor is.
-TIMES_THE_BAND = 10
+TIMES_A_NUMBERS_BAND = 10
+# How far a printed number may follow tensors that drift apart within the band.
+LEAST_DRIFT, MOST_DRIFT = 0.01, 0.25
 HURRY = 1000
 SIMILAR = 0.55
 SOURCES = ("yielded", "stdout", "stderr")
@@ -37,6 +39,10 @@ class Allowance:
     gate: Gate | None = None
     """For the numbers that have a tolerance of their own."""
     judged: dict[str, float] = field(default_factory=dict)
+
+    def without_drift(self) -> "Allowance":
+        """For a number that no nudge moves, and that therefore does not follow the tensors."""
+        return replace(self, relative=min(self.relative, LEAST_DRIFT)) if self.uses_nudges else self
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,18 @@ class TextComparison:
     is_cut: bool = False
 
 
+def _only_keys_come_and_go(changes: list[TextChange]) -> bool:
+    """A checkpoint's lines are `key: value`. A number that is lost is a change."""
+    gone, new = [c.before for c in changes if c.before], [c.after for c in changes if c.after]
+    old_keys, new_keys = ({line.text.partition(": ")[0] for line in side} for side in (gone, new))
+    return not (old_keys & new_keys or any(line.figures for line in gone))
+
+
 def is_chatter(source: str, changes: list[TextChange]) -> bool:
     """Libraries add lines to a log, and keys to a checkpoint, that say nothing of the results."""
-    if source != "stderr" and not re.search(r"\.(pt|pth|ckpt|bin|tar|pkl|pickle)$", source):
+    if re.search(r"\.(pt|pth|ckpt|bin|tar|pkl|pickle)$", source):
+        return _only_keys_come_and_go(changes)
+    if source != "stderr":
         return False
     for old, new, _ in changes:
         is_edit = old and new and SequenceMatcher(None, old.words, new.words).ratio() > SIMILAR
@@ -111,6 +126,11 @@ def _allowed(before: str, after: str, allowance: Allowance) -> float:
     if not allowance.last_digit or unit > 0.02:
         unit = min(unit, size / 100) if unit < 1 else 0
     return max(unit, allowance.relative * size + allowance.absolute)
+
+
+def _is_fine(written: str) -> bool:
+    """A coarse number, such as an accuracy of 0.9 or 1.000, may outlast the nudges by luck."""
+    return abs(float(written)) > 100 or len(re.sub(r"[eE].*|\D", "", written).strip("0")) >= 3
 
 
 def _is_timer(usual: list[float], hurried: list[float]) -> bool:
@@ -205,9 +225,12 @@ class _Comparer:
             for run in (self.baseline[0], *self.nudged)
         ]
         is_free = self.allowance.by_whole_lines and any(own != figures[0] for own in figures)
+        is_still = bool(self.nudged) and all(written(run) == before for run in self.nudged)
         for place, (old, new) in enumerate(zip(before, after, strict=False)):
             if gap := _apart(float(old), float(new)):
-                limit = max(_allowed(old, new, self.allowance), TIMES_THE_BAND * within(place))
+                allowance = self.allowance.without_drift() if is_still and _is_fine(old) else None
+                allowed = _allowed(old, new, allowance or self.allowance)
+                limit = max(allowed, TIMES_A_NUMBERS_BAND * within(place))
                 change = TextChange(
                     self.baseline[0][words][place], self.candidate[0][words][place], slot
                 )

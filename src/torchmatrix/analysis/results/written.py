@@ -54,7 +54,9 @@ def _compare_tensors(
             distance(before, f.tensors[name]) if name in f.tensors else UNLIKE
             for f in (new, *controls)
         ]
-        limit = max(texts.TIMES_THE_BAND * max([floor_of(before), *gaps[1:]]), allowance.relative)
+        limit = max(
+            texts.TIMES_A_NUMBERS_BAND * max([floor_of(before), *gaps[1:]]), allowance.relative
+        )
         after = new.tensors.get(name)
         if not after:
             how = f"{what} are gone"
