@@ -247,3 +247,20 @@ def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project
     done = check(project, PLAIN + code, gate={"speed": "off"}, expect=0)
     assert "+ b: True" in done.text
     assert {run["purpose"] for run in done.lines("watches")} == {"watch", "old files", "next seed"}
+
+
+def test_draws_that_follow_from_a_change_or_from_rounding_are_no_other_stream(project, real_torch):
+    code = """
+import torch
+model, x = torch.nn.Linear(64, 64), torch.rand(64)
+scale = {"old": 1, "rounding": 1 + 2e-7, "changed": 1.1}[os.environ["PLANT"]]
+model.weight.data *= scale
+for episode in range(20):
+    for step in range(1 + int(model(x).abs().sum().item() * 1e6) % 7):
+        x = torch.rand(64)
+print("last", x[0].item())
+"""
+    plants, gate = ("rounding", "changed"), {"speed": "off", "memory": "off"}
+    results = check(project, PLAIN + code, plants, real_torch, gate=gate, expect=1).results
+    assert [results[plant]["computed"]["outcome"] for plant in plants] == list(plants)
+    assert not [f for r in results.values() for f in r["findings"] if f["kind"] == "random-stream"]

@@ -26,7 +26,7 @@ def test_a_project_that_pins_torch_is_checked_and_left_as_it_is(repository):
     repository.commit()
     done = repository.run("check", "--to", "2.7.1", *UNTIMED, "--", *command)
     assert differences(done) == ["torch 2.6.0 -> 2.7.1"]
-    assert "torch2.7.1 overrides the project's torch==2.6.0" in done.text
+    assert "torch2.7.1 overrides the torch==2.6.0 that the project would install" in done.text
     assert done.results["torch2.7.1"]["computed"]["outcome"] == "identical"
     assert repository.git("status", "--porcelain", "--ignored") == "!! results/"
     repository.trains(BREAKS)

@@ -85,12 +85,14 @@ def _not_tested(stored: Stored, results: list[Result]) -> list[str]:
         why = "every row ran on the CPU" if run.host.gpus else "this host has no NVIDIA GPU"
         found.append(f"CUDA was not exercised: {why}")
     many = len(run.workloads) > 1
+    rows: dict[tuple[str, str], list[str]] = {}
     for result in results if run.is_gated else []:
-        found += [
-            f"{result.workload}: {text}" if many else text
-            for text in result.not_tested
-            if text not in gpu_use.IN_WORDS.values()
-        ]
+        for text in (text for text in result.not_tested if text not in gpu_use.IN_WORDS.values()):
+            rows.setdefault((result.workload, text), []).append(result.environment)
+    for (workload, text), names in rows.items():
+        is_of_some = len(set(names)) < len(run.plan.runnable) - 1
+        whose = [workload] * many + [listed(names, 4)] * is_of_some
+        found.append(f"{', '.join(whose)}: {text}" if whose else text)
     return list(dict.fromkeys(found))
 
 

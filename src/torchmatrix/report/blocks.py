@@ -124,12 +124,13 @@ def _compared(result: Result) -> str:
 def of_compared(summary: Summary) -> Iterator[Item]:
     """What the verdict rests on. Rows that were compared in the same things share a line."""
     many = len(summary.by_workload()) > 1
-    lines = {
-        (f"{result.workload}: " if many else "") + _compared(result)
-        for result in summary.candidates
-        if _compared(result)
-    }
-    yield from (Item(line, "compared") for line in sorted(lines))
+    for workload, results in summary.by_workload().items():
+        rows: dict[str, list[str]] = {}
+        for result in filter(_compared, results):
+            rows.setdefault(_compared(result), []).append(result.environment)
+        for line, names in rows.items():
+            whose = [workload] * many + [listed(names, 4)] * (len(rows) > 1)
+            yield Item(f"{', '.join(whose)}: {line}" if whose else line, "compared")
 
 
 def of_scope(summary: Summary) -> Iterator[Item]:

@@ -146,7 +146,7 @@ def _notes(row: Row, declared: Declared, root: Path) -> Iterator[str]:
     pins = [pin for pin in declared.pins if name_of(pin) in under_test]
     pins = [pin for pin in pins if pin not in (*row.upgrade, f"torch=={row.torch}")]
     if pins and (declared.own or not row.like):
-        yield f"{row.name} overrides the project's {listed(pins)}."
+        yield f"{row.name} overrides the {listed(pins)} that the project would install."
     if row.commit and row.commit == git.commit_of(root, "HEAD") and git.has_edits(root):
         yield f"{row.ref} is checked as it was committed. The side `.` has your edits too."
 

@@ -20,7 +20,9 @@ def _compare(pair: Pair) -> Iterator[Untested]:
             "it runs long, so it was cut there. --max-steps sets the length of training"
         )
     if pilot.memory_bytes is None and not pair.workload.traits.is_suite:
-        yield Untested("its tensors, steps and memory: it starts no Python that can be watched")
+        yield Untested("memory, which is not read from a command")
+        if pilot.printed is not None:
+            yield Untested("its tensors and steps: it starts no Python that can be watched")
     known = probes.probes_of(pair.run)
     old, new = (known.get(row) for row in (pair.run.plan.baseline, pair.row.name))
     for name in map(name_of, pair.row.upgrade):

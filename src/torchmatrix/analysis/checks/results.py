@@ -157,6 +157,9 @@ def _compared(seen: Watched) -> list[str]:
         return f"{number:,} {thing}{'s' * (number != 1)}"
 
     work, found = seen.old.work if seen.old.events and seen.new.events else {}, []
+    if seen.end:
+        work = {}
+        found += [f"the tensors before {tensors.described(seen.end)}"] if seen.course.gaps else []
     if steps := work.get("steps"):
         loss = "" if seen.adds_passes else "loss, "
         found.append(f"the {loss}gradients and parameters of {count(steps, 'step')}")

@@ -97,6 +97,11 @@ class Watched:
         end = gaps.index(self.drawn_gap) if self.drawn_gap else None
         return replace(self.whole_course, gaps=gaps[:end])
 
+    @property
+    def end(self) -> Gap | None:
+        """From where the tensors could not be compared."""
+        return self.drawn_gap or self.course.unrepeatable or self.course.fork
+
     @cached_property
     def settings(self) -> list[SettingChange]:
         return tensors.changed_settings(self.old, self.new, self.controls)
@@ -217,8 +222,17 @@ class Watched:
         if self.whole_course.unrepeatable or len({s.random_state for s in self.baseline}) > 1:
             return False
         pilots = self.pair.baseline.pilot, self.pair.candidate.pilot
-        has_parted = bool(self.redrawn) or trails.parting(*pilots) is not None
+        by_themselves = trails.parting(*pilots) is not None and not self._draws_follow_results
+        has_parted = bool(self.redrawn) or by_themselves
         return has_parted and (self.is_operators or self._differs(self.candidate))
+
+    @property
+    def _draws_follow_results(self) -> bool:
+        """Whether the results differ first, and decide how much is drawn, as in an episode."""
+        course, usual = self.whole_course, self.baseline[0].random_state
+        nudges_do_it = any(sample.random_state != usual for sample in self.nudged)
+        cause = course.first if nudges_do_it else course.parting
+        return bool(cause and not cause.has_other_state)
 
     @cached_property
     def has_other_draws(self) -> bool:
@@ -233,8 +247,7 @@ class Watched:
         if not (gap and self.reseeded and self.has_other_draws):
             return None
         seeded = tensors.first_difference(self.old, _computation(self.reseeded))
-        has_parted = gap.before.random_state != gap.after.random_state
-        is_after = has_parted or any(change.at < gap.before.at for change in self.redrawn)
+        is_after = gap.has_other_state or any(change.at < gap.before.at for change in self.redrawn)
         return gap if is_after and seeded and seeded.before.at <= gap.before.at else None
 
     @property
@@ -267,7 +280,7 @@ class Watched:
     def work_is_chance(self) -> bool:
         """Whether random draws decide the amount of work, as with an episode's length."""
         varies = any(run.work != self.old.work for run in self.controls)
-        return varies and bool(self.has_other_draws or self.course.unrepeatable)
+        return varies and bool(self.has_other_draws or self.course.unrepeatable or self.course.fork)
 
     @property
     def needs_statistics(self) -> bool:

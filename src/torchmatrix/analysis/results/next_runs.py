@@ -40,7 +40,9 @@ def _stages(seen: Watched) -> Iterator[list[Wish]]:
         yield repeat + _replay(seen, "replay", first)
     if seen.draws_differ and not seen.is_operators:
         yield [Wish("baseline", "reseeded", {**OBSERVING, "seeds": 1})]
-    is_settled_by_draws = seen.has_other_draws and not (seen.course.parting or seen.outputs_differ)
+    may_follow_rounding = seen.course.first and not seen.redrawn
+    is_in_doubt = seen.course.parting or seen.outputs_differ or may_follow_rounding
+    is_settled_by_draws = seen.has_other_draws and not is_in_doubt
     is_unjudged = seen.course.first or (seen.outputs_differ and not course.unrepeatable)
     if _is_observable(seen) and is_unjudged and not is_settled_by_draws:
         yield _nudges(operators=True)

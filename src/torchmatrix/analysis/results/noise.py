@@ -64,9 +64,8 @@ def judge(numbers: dict[str, Pairs], gate: Gate, sequential: bool) -> Shifts:
         # Equal differences between coarse, varying numbers are luck, and not precision.
         is_level = estimate.deviation < 1e-6 * abs(estimate.mean)
         is_lucky = is_level and estimate.n < ROUNDS_BEYOND_LUCK
-        moved = (
-            f"by {estimate.mean + 0:+.3g} from about {typical + 0:.4g}, over {estimate.n} rounds"
-        )
+        rounds = f"{estimate.n} round{'s' * (estimate.n > 1)}"
+        moved = f"by {estimate.mean + 0:+.3g} from about {typical + 0:.4g}, over {rounds}"
         if strict and strict.beyond(-tolerance, tolerance) and not is_lucky:
             shifts.moved[name], shifts.sizes[name] = moved, size_of(label_of(name), estimate)
         elif not (usual and usual.within(-large, large)) or usual.beyond(-tolerance, tolerance):

@@ -31,6 +31,11 @@ class Gap(NamedTuple):
         return self.size > max(LARGE, TIMES_THE_BAND * floor_of(self.before.digest))
 
     @property
+    def has_other_state(self) -> bool:
+        """Of torch's random generator."""
+        return self.before.random_state != self.after.random_state
+
+    @property
     def is_beyond(self) -> bool:
         return self.size > TIMES_THE_BAND * self.rounding
 
@@ -76,6 +81,17 @@ def _is_a_choice(gap: Gap, nudged_soon: float) -> bool:
     return gap.place.what == "inputs" and gap.before.number > 1 and is_other and nudged_soon > 0
 
 
+def _is_a_draw(gap: Gap) -> bool:
+    """Another sample was drawn from almost the same odds, such as an agent's action."""
+    return gap.has_other_state or (gap.place.what == "inputs" and gap.is_large)
+
+
+def _first_draw(baseline: Computation, nudged: Computation) -> float:
+    """When a nudge first changed a sample, in a program whose later draws follow from that."""
+    gaps = list(filter(_is_a_draw, _gaps(baseline, nudged)))
+    return gaps[0].before.at if any(gap.has_other_state for gap in gaps) else math.inf
+
+
 def _while_finite(gaps: Iterator[Gap]) -> Iterator[Gap]:
     """A nudge that ends in NaN shows nothing from there on. Scaled gradients overflow at times."""
     for gap in gaps:
@@ -114,16 +130,15 @@ def compare(
     )
     course = Course(unrepeatable=_onset(baseline, repeat) if repeat else None)
     has_rounded = False
+    drawn_at = min((_first_draw(baseline, run) for run in nudged), default=math.inf)
     for gap in _gaps(baseline, candidate):
         within = bands[gap.before.stream]
         rounding = max(within(gap.before.number), floor_of(gap.before.digest))
         rounding = max(rounding, LARGE) if gap.before.stream in unread else rounding
         gap = gap._replace(rounding=max(rounding, tolerance / TIMES_THE_BAND))
-        if (
-            has_rounded
-            and not course.fork
-            and _is_a_choice(gap, within(3 * gap.before.number + 20))
-        ):
+        is_choice = _is_a_choice(gap, within(3 * gap.before.number + 20))
+        is_choice |= _is_a_draw(gap) and drawn_at <= 3 * gap.before.at + 20
+        if has_rounded and is_choice and not course.fork:
             course.fork = gap
         course.gaps.append(gap)
         has_rounded |= gap.size > 0
