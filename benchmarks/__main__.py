@@ -12,7 +12,7 @@ from statistics import median
 
 from tabulate import tabulate
 
-from benchmarks import bias, install, mechanisms, overhead, precision, results, verdicts
+from benchmarks import bias, install, mechanisms, overhead, precision, verdicts
 from benchmarks.common import KEPT, Figures, Trial
 
 BENCHMARKS: dict[str, Callable[[Trial], Figures]] = {
@@ -24,8 +24,6 @@ BENCHMARKS: dict[str, Callable[[Trial], Figures]] = {
     "twins": bias.twins,
     "mechanisms": mechanisms.switched_off,
     "checks": overhead.checks,
-    "changes": results.planted,
-    "harmless": results.harmless,
     "install": install.cold,
     "start": overhead.start,
     "scale": overhead.scale,
