@@ -14,13 +14,24 @@ import time
 from typing import Any, Iterator, NoReturn
 
 from .generators import state_of
-from .hooks import after_import
+from .hooks import after_import, before_import
 from .places import in_scratch
 from .protocol import Job
 
 # Enough that the one wait for the GPU at a turn's end does not change how its queue fills.
 LEAST_STEPS_IN_A_TURN = 20
 LONGEST_TURN_IN_TURNS = 10
+
+
+def _without_collecting(name: str) -> None:
+    """The garbage collector takes a fifth of the time of such a large import."""
+
+    def pause() -> None:
+        if gc.isenabled():
+            gc.disable()
+            after_import(name, lambda _: gc.enable())
+
+    before_import(name, pause)
 
 
 def read_job() -> Job:
@@ -68,6 +79,9 @@ class Clock:
         )
         after_import("numpy.random", lambda module: self._seed_numpy(module, entropy))
         after_import("torch", self._attach)
+        if self.job.watched and "breakdown" not in self.job.instruments:  # nothing is timed
+            for name in ("torch", "torch._dynamo"):
+                _without_collecting(name)
 
     def _seed_numpy(self, module: Any, entropy: random.Random) -> None:
         """Also the generators that are made without a seed, as Gymnasium's environments are."""

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
-_ahead: dict[str, Callable[[], None]] = {}
+_ahead: dict[str, list[Callable[[], None]]] = {}
 
 
 class _Acting:
@@ -30,7 +30,8 @@ class _Acting:
         spec: Any = module.__spec__
         if spec.loader is self:
             spec.loader = module.__loader__ = self._loader
-        _ahead.pop(module.__name__, lambda: None)()
+        for prepare in _ahead.pop(module.__name__, []):
+            prepare()
         self._loader.exec_module(module)
         for action in _waiting.pop(module.__name__, []):
             action(module)
@@ -62,7 +63,7 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
 
 
 def before_import(name: str, action: Callable[[], None]) -> None:
-    _ahead[name] = action
+    _ahead.setdefault(name, []).append(action)
     after_import(name, lambda _: None)
 
 

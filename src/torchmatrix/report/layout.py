@@ -52,10 +52,10 @@ Block = Heading | Paragraph | Item | Command | Table
 
 
 def _filled(text: str, first: str = "", rest: str = "") -> str:
-    line = one_line(text, 2000)
-    return textwrap.fill(
-        line, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-    )
+    """A path stays whole, so that it can be pasted."""
+    wrapper = textwrap.TextWrapper(WIDTH, first, rest, break_on_hyphens=False)
+    wrapper.break_long_words = "/" not in text
+    return wrapper.fill(one_line(text, 2000))
 
 
 def _fitted(table: Table) -> str:
