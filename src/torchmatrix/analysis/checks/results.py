@@ -212,7 +212,7 @@ def _outcome(seen: Watched, said: list[Statement]) -> tuple[ResultsOutcome, str]
         )
     if first:
         return "rounding", (
-            f"The results differ by rounding. It starts at {first.size:.1g}, in "
+            f"The results differ by rounding. It starts at {first.size:.2g}, in "
             f"{tensors.described(first)}, and reaches {course.drift:.2g}. Nudging the baseline by "
             f"rounding errors moves it by up to {max(gap.rounding for gap in course.gaps):.2g}."
         )
