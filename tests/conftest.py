@@ -64,6 +64,7 @@ def isolated(tmp_path_factory, index):
             "HF_HOME": folder / "huggingface",
             "TORCH_HOME": folder / "torch",
             "TORCHMATRIX_MNIST_MIRRORS": "",
+            "PYTHONDONTWRITEBYTECODE": "",
         }
         for name, value in variables.items():
             patch.setenv(name, str(value))
@@ -98,7 +99,8 @@ def real_torch(kept):
     with FileLock(kept / "torch.lock"):
         if not (folder / REAL_TORCH).exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-            pip = [folder / "bin/python", "-m", "pip", "install", "--quiet", REAL_TORCH, "numpy"]
+            # Python compiles the small part of torch that is imported, when it is.
+            pip = [folder / "bin/pip", "install", "--quiet", "--no-compile", REAL_TORCH, "numpy"]
             need(subprocess.run(pip, env=OUTSIDE, check=False).returncode == 0, REAL_TORCH)
             (folder / REAL_TORCH).touch()
     return str(folder / "bin/python")

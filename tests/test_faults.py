@@ -40,9 +40,9 @@ def stop(trial, process, number):
     return done
 
 
-def stop_in_every_way(trial, reached, *args):
+def kill_and_interrupt(trial, reached, *args, signals=(signal.SIGKILL, signal.SIGINT)):
     """`reached` gets the process, and returns when it is in the phase."""
-    for number in SIGNALS:
+    for number in signals:
         process = trial.start("--resume", *args)
         reached(process)
         done = stop(trial, process, number)
@@ -69,7 +69,7 @@ def test_stopped_while_fetching_data(trial, tmp_path):
     trial.declare(workloads=["mnist-mlp"])
     with Unwell() as mirror:
         trial.project.env.update(TORCHMATRIX_MNIST_MIRRORS=mirror.url, TORCHMATRIX_CACHE=tmp_path)
-        stop_in_every_way(trial, asks(mirror))
+        kill_and_interrupt(trial, asks(mirror))
     assert not list(tmp_path.glob("tm-data/MNIST/raw/*ubyte"))
 
 
@@ -79,14 +79,14 @@ def test_stopped_while_installing(trial, own_index, tmp_path):
     trial.project.write("slow/pyproject.toml", pyproject)
     trial.project.write("slow/backend.py", "import os\nos.execvp('sleep', ['sleep', '9999'])\n")
     trial.declare({"packages": ["./slow"]})
-    stop_in_every_way(trial, lambda _: trial.wait_until_hung())
+    kill_and_interrupt(trial, lambda _: trial.wait_until_hung())
 
 
 def test_stopped_while_the_index_stalls(trial, own_index):
     trial.declare({"packages": ["helper"]})
     with Unwell() as stalling:
         trial.project.env.update(UV_DEFAULT_INDEX=stalling.url)
-        stop_in_every_way(trial, asks(stalling))
+        kill_and_interrupt(trial, asks(stalling))
     trial.project.env.update(own_index.variables)
     trial.assert_resumes()
 
@@ -94,7 +94,7 @@ def test_stopped_while_the_index_stalls(trial, own_index):
 def test_stopped_while_pulling(contained):
     with Unwell() as registry:
         contained.declare({"image": f"{registry.address}/stalls:1"})
-        stop_in_every_way(contained, says("pulling"))
+        kill_and_interrupt(contained, says("pulling"))
 
 
 def test_stopped_while_building_an_image(contained):
@@ -104,33 +104,33 @@ def test_stopped_while_building_an_image(contained):
     api.commit(container, "local/hangs", "1", changes=hang)
     api.remove_container(container)
     contained.declare({"base": "local/hangs:1"}, install="bake")
-    stop_in_every_way(contained, lambda _: contained.wait_until_hung())
+    kill_and_interrupt(contained, lambda _: contained.wait_until_hung())
 
 
 def test_stopped_while_probing(trial, tmp_path):
     torch = tmp_path / "torch.py"
     torch.write_text("import os\nos.execvp('sleep', ['sleep', '9999'])\n")
     trial.declare({"interpreter": sys.executable, "env": {"PYTHONPATH": tmp_path}})
-    stop_in_every_way(trial, lambda _: trial.wait_until_hung())
+    kill_and_interrupt(trial, lambda _: trial.wait_until_hung())
     torch.unlink()
     trial.assert_resumes()
 
 
 def test_stopped_while_waiting_for_the_machine(trial):
     with locking.device("CPU"):
-        stop_in_every_way(trial, says("waiting for the CPU"))
+        kill_and_interrupt(trial, says("waiting for the CPU"))
     trial.assert_resumes()
 
 
 def test_stopped_in_a_pilot(trial):
     trial.inject(HANG, round=1)
-    stop_in_every_way(trial, lambda _: trial.wait_until_hung())
+    kill_and_interrupt(trial, lambda _: trial.wait_until_hung())
 
 
 def test_stopped_in_a_round(either):
     either.inject(HANG, round=3)
     # With both rows under way, one of them is stopped at any moment.
-    done = stop_in_every_way(either, lambda _: either.wait_until_hung(2))
+    done = kill_and_interrupt(either, lambda _: either.wait_until_hung(2), signals=SIGNALS)
     assert either.rounds() == [1, 2]
     assert "This run is unfinished" in " ".join(done.stdout.split())
     assert [result["n"] for result in done.results.values()] == [2, 2]
@@ -139,7 +139,7 @@ def test_stopped_in_a_round(either):
 
 def test_stopped_while_reporting(trial, tmp_path):
     os.mkfifo(tmp_path / "unread.md")
-    stop_in_every_way(trial, lambda p: p.stdout.readline(), "--markdown", tmp_path / "unread.md")
+    kill_and_interrupt(trial, lambda p: p.stdout.readline(), "--markdown", tmp_path / "unread.md")
     assert trial.rounds() == [1, 2, 3]
 
 

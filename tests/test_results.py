@@ -9,10 +9,12 @@ from support.cli import Project
 PLAIN = "import json, os, random, sys, time\nNEW = os.environ.get('PLANT') == 'new'\n"
 
 
-def check(project, code, plants=("new",), python=sys.executable, repeats=3, expect=None, **keys):
+def check(project, code, plants=("new",), python=sys.executable, repeats=None, expect=None, **keys):
     project.write("train.py", code)
     rows = [{"name": name, "env": {"PLANT": name}} for name in ("old", *plants)]
     keys = {"workloads": ["train.py"], **keys}
+    keys["gate"] = {**({} if repeats else {"speed": "off"}), **keys.get("gate", {})}
+    repeats = repeats or "auto"
     project.matrix(defaults={"interpreter": python}, environments=rows, repeats=repeats, **keys)
     return project.run("check", expect=expect)
 
@@ -45,7 +47,7 @@ open("a.parquet", "wb").write(b"PAR1\\0 made by " + bytes([NEW]))
 
 
 def test_echoed_settings_are_never_called_the_same_and_cost_one_run_a_row(project):
-    done = check(project, PLAIN + "print('batch_size: 12')", expect=0)
+    done = check(project, PLAIN + "print('batch_size: 12')", repeats=3, expect=0)
     assert done.stdout.startswith("PASS. No computed result was observed.")
     assert "may only echo settings" in done.text and "identical" not in done.text
     assert [run["purpose"] for run in done.lines("watches")] == ["watch", "watch"]
@@ -53,7 +55,7 @@ def test_echoed_settings_are_never_called_the_same_and_cost_one_run_a_row(projec
 
 def test_a_timer_passes_and_an_unseeded_shift_does_not(project):
     timer = "t = time.time(); time.sleep(0.02 - 0.01 * NEW); print(f'cost {time.time() - t:.2f}')"
-    assert not failures(check(project, PLAIN + timer).results["new"])
+    assert not failures(check(project, PLAIN + timer, repeats=3).results["new"])
     shift = "print('accuracy', random.SystemRandom().gauss(0.8 - 0.4 * NEW, 0.01))"
     result = check(project, PLAIN + shift, repeats=8, expect=1).results["new"]
     assert failures(result)[0].startswith("accuracy moved by -0.")
@@ -220,7 +222,7 @@ loss = torch.nn.functional.mse_loss if NEW else torch.nn.MSELoss()
 with torch.no_grad():
     loss(model(torch.ones(8)), torch.ones(8))
 """
-    done = check(project, PLAIN + code, python=real_torch, gate={"speed": "off"}, expect=0)
+    done = check(project, PLAIN + code, python=real_torch, expect=0)
     assert done.results["new"]["computed"]["outcome"] == "identical"
     assert "the calls of MSELoss at train.py:8, which only the baseline makes" in done.text
 
@@ -234,7 +236,7 @@ if os.fork() == 0:
 os.wait()
 print("parent:", numpy.random.default_rng().random())
 """
-    done = check(project, PLAIN + code, gate={"speed": "off"}, expect=0)
+    done = check(project, PLAIN + code, expect=0)
     result = done.results["new"]
     assert result["computed"]["outcome"] == "identical"
     assert result["metrics"]["child"] != result["metrics"]["parent"]
@@ -244,7 +246,7 @@ def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project
     code = (
         "__import__('pickle').dump({'a': 1, **({'b': True} if NEW else {})}, open('c.pkl', 'wb'))"
     )
-    done = check(project, PLAIN + code, gate={"speed": "off"}, expect=0)
+    done = check(project, PLAIN + code, expect=0)
     assert "+ b: True" in done.text
     assert {run["purpose"] for run in done.lines("watches")} == {"watch", "old files", "next seed"}
 

@@ -184,6 +184,8 @@ class Campaign:
         schedule = schedules.decide(
             run.settings.schedule, rows, [pilots[row.name] for row in rows], run.host, run.is_gated
         )
+        if schedule.turns and not (schedule.at_steps or run.is_timed(self.passes.workload)):
+            return schedules.Schedule(turns=True, side_by_side=True)
         if schedule.caveat and (caveat := f"{name} {schedule.caveat}") not in run.plan.notes:
             progress.say(caveat)
             self.ledger.update(

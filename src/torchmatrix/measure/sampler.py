@@ -18,6 +18,7 @@ from torchmatrix.facts.host import Gpu
 from torchmatrix.measure.worker import Worker
 from torchmatrix.plan.rows import PlannedRow
 
+AtOnce = Literal["never", "start-up", "always"]
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -157,7 +158,7 @@ def run_together(
     entries: list[Entry],
     inputs: Inputs,
     one_core: bool = False,
-    at_once: Literal["never", "start-up", "always"] = "never",
+    at_once: AtOnce = "never",
 ) -> None:
     """All get ready, take turns in this order until each has ended, and only then exit.
 

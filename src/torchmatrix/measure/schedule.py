@@ -36,6 +36,8 @@ class Schedule(Model):
     one_core: bool = False
     starts_at_once: bool = False
     """The steady steps decide, so the rows run side by side until then."""
+    side_by_side: bool = False
+    """No time is judged, so rows that could take turns use all cores at once instead."""
     why_whole: str | None = None
     caveat: str | None = None
 
