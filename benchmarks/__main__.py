@@ -65,8 +65,9 @@ def main() -> None:
             kept.write_text(json.dumps(trials, indent=1))
         table = _table(trials)
         print(f"{name}\n{table}\n", flush=True)
-        before, marker, after = re.split(rf"(<!-- {name} -->\n)(?:\|.*\n)*", PAGE.read_text())
-        PAGE.write_text(f"{before}{marker}{table}\n{after}")
+        before, *place = re.split(rf"(<!-- {name} -->\n)(?:\|.*\n)*", PAGE.read_text())
+        if place:
+            PAGE.write_text(f"{before}{place[0]}{table}\n{place[1]}")
 
 
 main()

@@ -113,6 +113,11 @@ def _of_the_rounds(pair: Pair, times: list[tuple[float, float]]) -> Iterator[Sta
         yield Untested(f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms")
     else:
         yield from _by_the_margin(pair, times)
+        if times != _times(pair) and (own := pair.judge.ratio(pair.judge.estimate(times))).ratio:
+            yield Remark(
+                f"Without torch's import and the exit, its time ratio is {own.ratio:.3f}. "
+                "That decides the verdict, and not the table's."
+            )
     yield from phases.statements(pair, has_steps=bool(steps) or is_start_up)
 
 
