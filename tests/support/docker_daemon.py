@@ -93,7 +93,8 @@ class Daemon:
         return self
 
     def containers(self):
-        return self.client.api.containers(all=True)
+        """A daemon that was killed may keep the record of a dead one, which runs nothing."""
+        return [c for c in self.client.api.containers(all=True) if c["State"] != "dead"]
 
     def close(self):
         self.process.terminate()
