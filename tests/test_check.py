@@ -216,7 +216,9 @@ def test_a_real_training_with_workers_is_cut_short(project, real_torch, start_me
     assert project.run("run").results["a"]["metrics"] == {"own": 2, "step": 3}
 
 
-@pytest.mark.parametrize("name", ["relu_mlp", "two_layer"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("relu_mlp", marks=pytest.mark.thorough), "two_layer"]
+)
 def test_a_tutorial_never_fails_against_its_own_environment(project, real_torch, mnist, name):
     project.write("train.py", (Path(__file__).parent / f"tutorials/{name}.py").read_text())
     command = ["check", "train.py", "--from", real_torch, "--to", real_torch]

@@ -197,7 +197,11 @@ def test_a_row_without_the_driver_check_sees_no_compat_library(name, request, tm
     assert [results[row]["metrics"]["files"] for row in ("false", "true")] == [1, 0]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.parametrize(
+    "number",
+    [pytest.param(signal.SIGINT, marks=pytest.mark.thorough), signal.SIGKILL],
+    ids=["ctrl-c", "kill"],
+)
 def test_nothing_outlives_the_runner(place, tmp_path, number):
     project, mark = place.project(tmp_path), os.urandom(8).hex()
     command = ["python", "-c", "import time; time.sleep(600)", mark]

@@ -174,6 +174,7 @@ except KeyboardInterrupt:
     assert (done.stdout, done.stderr) == ("interrupted\n", "")
 
 
+@pytest.mark.thorough
 def test_killed_at_twenty_random_moments_it_ends_with_exactly_its_rounds(trial, tmp_path):
     """Whole runs, which store a round in two steps. The last round waits for the last kill."""
     rounds, draws = 20, random.Random(7)

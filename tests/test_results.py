@@ -195,6 +195,7 @@ def test_watching_changes_no_bit_and_sees_every_step(project, real_torch):
     assert "the module calls inside compiled code" in done.summary["not_tested"]
 
 
+@pytest.mark.thorough
 def test_passes_that_are_only_repeated_change_no_result(project, real_torch):
     code = """
 import torch

@@ -223,6 +223,7 @@ def test_from_pulls_the_same_digest_after_the_tag_has_moved(project, daemon, reg
     assert done.results["b"]["metrics"]["edition"] == 1
 
 
+@pytest.mark.thorough
 def test_two_runs_are_compared_as_weaker_evidence(trial):
     first = trial.project.run("run").folder
     trial.declare({"interpreter": sys.executable, "params": {"size": 2}}, schedule="whole")

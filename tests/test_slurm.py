@@ -64,6 +64,7 @@ def rounds_of(done):
     return Counter(sample["round"] for sample in done.lines())
 
 
+@pytest.mark.thorough
 def test_jobs_in_apptainer_give_every_round_although_one_is_cancelled(
     slurm, daemon, project, gates
 ):
