@@ -21,6 +21,7 @@ class Program:
     checkout: Path
     folder: str = "."
     plainly: str = ""
+    slowed_by: str = "slower"
     needs: list[str] = field(default_factory=list)
     declared: bool = False
 

@@ -5,6 +5,7 @@
 #   declared    the project's own files name those, so `check` is not told of them
 #   plainly     what Python is given in the plain runs, where that is not `start`
 #   plant       a change of subject/planted, and the word that has to be blamed for it
+#   slowed_by   its change in speed, where the layers are too small a part of a run for `slower`
 
 verdicts:
   - name: actor-critic
@@ -77,6 +78,7 @@ verdicts:
     commit: f662999727109357c42074997e9a6cd72806f668
     start: example.py
     plant: [linear-bfloat16, linear]
+    slowed_by: stall
   - name: ppo
     kind: reinforcement learning
     source: seungeunrho/minimalRL
@@ -95,6 +97,7 @@ verdicts:
     needs: [matplotlib, pandas, requests, transformers]
     declared: true
     plant: [layer-norm-epsilon, layer_norm]
+    slowed_by: stall
   - name: gan
     kind: generative
     source: devnag/pytorch-generative-adversarial-networks

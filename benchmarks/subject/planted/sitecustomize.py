@@ -44,6 +44,19 @@ def slow_down(share: float) -> None:
         wrap(F, name, after_spinning)
 
 
+def stall(seconds: float) -> None:
+    """The first linear layer to be called takes this much more CPU time."""
+    left = [seconds]
+
+    def after_spinning(function: Any, *args: Any) -> Any:
+        until = time.thread_time() + (left.pop() if left else 0)
+        while time.thread_time() < until:
+            pass
+        return function(*args)
+
+    wrap(F, "linear", after_spinning)
+
+
 PLANTS: dict[str, Callable[[], None]] = {
     "batch-norm-epsilon": lambda: default(nn.BatchNorm2d, eps=1e-3),
     "label-smoothing": lambda: defaulted("cross_entropy", label_smoothing=0.01),
@@ -58,5 +71,6 @@ PLANTS: dict[str, Callable[[], None]] = {
     ),
     "leaky-relu": lambda: wrap(torch.Tensor, "relu", lambda _, x: F.leaky_relu(x)),
     "slower": lambda: slow_down(0.25),
+    "stall": lambda: stall(3),
 }
 PLANTS.get(os.environ.get("PLANT", ""), lambda: None)()
