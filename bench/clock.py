@@ -14,7 +14,7 @@ import time
 from typing import Any, Iterator, NoReturn
 
 from .generators import state_of
-from .hooks import after_import, before_import
+from .hooks import after_import, during_import
 from .places import in_scratch
 from .protocol import Job
 
@@ -23,15 +23,16 @@ LEAST_STEPS_IN_A_TURN = 20
 LONGEST_TURN_IN_TURNS = 10
 
 
-def _without_collecting(name: str) -> None:
-    """The garbage collector takes a fifth of the time of such a large import."""
-
-    def pause() -> None:
-        if gc.isenabled():
-            gc.disable()
-            after_import(name, lambda _: gc.enable())
-
-    before_import(name, pause)
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The garbage collector takes a fifth of the time of a large import."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_job() -> Job:
@@ -81,7 +82,7 @@ class Clock:
         after_import("torch", self._attach)
         if self.job.watched and "breakdown" not in self.job.instruments:  # nothing is timed
             for name in ("torch", "torch._dynamo"):
-                _without_collecting(name)
+                during_import(name, _without_collecting)
 
     def _seed_numpy(self, module: Any, entropy: random.Random) -> None:
         """Also the generators that are made without a seed, as Gymnasium's environments are."""

@@ -11,10 +11,10 @@ import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
-_ahead: dict[str, list[Callable[[], None]]] = {}
+_during: dict[str, list[Callable[[], ContextManager[object]]]] = {}
 
 
 class _Acting:
@@ -30,9 +30,10 @@ class _Acting:
         spec: Any = module.__spec__
         if spec.loader is self:
             spec.loader = module.__loader__ = self._loader
-        for prepare in _ahead.pop(module.__name__, []):
-            prepare()
-        self._loader.exec_module(module)
+        with contextlib.ExitStack() as entered:
+            for context in _during.pop(module.__name__, []):
+                entered.enter_context(context())
+            self._loader.exec_module(module)
         for action in _waiting.pop(module.__name__, []):
             action(module)
 
@@ -62,9 +63,13 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
     _waiting.setdefault(name, []).append(action)
 
 
-def before_import(name: str, action: Callable[[], None]) -> None:
-    _ahead.setdefault(name, []).append(action)
+def during_import(name: str, context: Callable[[], ContextManager[object]]) -> None:
+    _during.setdefault(name, []).append(context)
     after_import(name, lambda _: None)
+
+
+def before_import(name: str, action: Callable[[], object]) -> None:
+    during_import(name, lambda: contextlib.nullcontext(action()))
 
 
 def before_call(owner: Any, name: str, action: Callable[..., None]) -> None:

@@ -19,6 +19,7 @@ def judged(used_gpu=False, kind="steps", **changed):
 
     def with_phases(sample):
         own = {**USUAL, **(changed if sample.environment == "new" else {})}
+        own["first_step_s"] += own.pop("scatter_s", 0) * (-1) ** sample.round
         seconds = own["first_step_s"] + own["steady_s"] + own.pop("after_s")
         counts = {"count": 103, "steps_in_a_sample": 103, "steady_steps": 100, "late_steps": 50}
         phases = Phases(kind=kind, is_cut=False, **counts, **own)
@@ -41,6 +42,11 @@ def test_a_slower_start_up_is_a_note_until_it_costs_seconds():
     result = judged(first_step_s=2.5)
     assert said(result) == ("pass", []) and "start-up takes 2.50 s" in result.notes[0]
     assert said(judged(first_step_s=5)) == ("fail", ["start-up"])
+
+
+def test_a_start_up_that_is_slower_only_on_average_is_left_open():
+    result = judged(first_step_s=5, scatter_s=3)
+    assert (said(result), result.needs_rounds) == (("inconclusive", []), True)
 
 
 def test_slower_work_after_the_steps_fails():

@@ -7,6 +7,7 @@ import pytest
 from support.cli import Project
 
 PLAIN = "import json, os, random, sys, time\nNEW = os.environ.get('PLANT') == 'new'\n"
+UNTIMED = {"speed": "off", "memory": "off"}
 
 
 def check(project, code, plants=("new",), python=sys.executable, repeats=None, expect=None, **keys):
@@ -263,7 +264,70 @@ for episode in range(20):
         x = torch.rand(64)
 print("last", x[0].item())
 """
-    plants, gate = ("rounding", "changed"), {"speed": "off", "memory": "off"}
-    results = check(project, PLAIN + code, plants, real_torch, gate=gate, expect=1).results
+    plants = ("rounding", "changed")
+    results = check(project, PLAIN + code, plants, real_torch, gate=UNTIMED, expect=1).results
     assert [results[plant]["computed"]["outcome"] for plant in plants] == list(plants)
     assert not [f for r in results.values() for f in r["findings"] if f["kind"] == "random-stream"]
+
+
+def test_a_declared_metric_may_move_as_far_as_rounding_moves_it(project, real_torch):
+    code = """
+import torch
+model, x = torch.nn.Linear(64, 64), torch.rand(64)
+scale = {"old": 1, "rounding": 1 + 2e-7, "changed": 1.1}[os.environ["PLANT"]]
+model.weight.data *= scale
+print("gap", (model(x).double().sum() - x.double() @ model.weight.double().sum(0) / scale).item()
+    - model.bias.double().sum().item())
+"""
+    workload = {"script": "train.py", "metrics": {"gap": r"gap (\S+)"}}
+    plants = ("rounding", "changed")
+    done = check(project, PLAIN + code, plants, real_torch, workloads=[workload], gate=UNTIMED)
+    assert [done.results[plant]["gate"] for plant in plants] == ["pass", "fail"]
+    assert "Changed by rounding: gap from" in done.text
+
+
+def test_a_program_that_never_repeats_and_prints_nothing_is_not_called_the_same(
+    project, real_torch
+):
+    code = """
+import torch
+torch.nn.Linear(4, 4)(torch.full([4], random.SystemRandom().random()))
+"""
+    done = check(project, PLAIN + code, python=real_torch, max_time=1, gate=UNTIMED)
+    assert done.stdout.startswith("PASS. No computed result was observed.")
+    assert "it does not repeat itself, and prints no number to compare" in done.text
+
+
+def test_a_picture_is_compared_by_its_pixels(project):
+    code = """
+from PIL import Image
+shade = 90 if os.environ["PLANT"] == "darker" else 100
+Image.new("L", (9, 9), shade).save("out.png", compress_level=0 if NEW else 9)
+"""
+    results = check(project, PLAIN + code, ("new", "darker"), gate=UNTIMED).results
+    assert not failures(results["new"])
+    assert failures(results["darker"])[0].startswith("the file out.png changes")
+
+
+def test_a_row_that_cannot_resume_from_the_baselines_checkpoint_fails(project):
+    code = """
+import pickle
+if os.path.exists("last.pkl"):
+    pickle.load(open("last.pkl", "rb"))["next" if NEW else "epoch"]
+pickle.dump({"epoch": 1, **({"next": True} if NEW else {})}, open("last.pkl", "wb"))
+"""
+    result = check(project, PLAIN + code, gate=UNTIMED, expect=1).results["new"]
+    assert failures(result) == ["it fails on the baseline's last.pkl: train.py:6: KeyError: 'next'"]
+
+
+def test_a_checkpoint_too_large_to_hand_over_is_listed_as_not_tested(project):
+    done = check(project, PLAIN + "open('last.pt', 'wb').truncate(501_000_000)", gate=UNTIMED)
+    assert "loading the baseline's last.pt: its files are too large" in done.text
+    assert "also runs when it finds" not in done.text
+
+
+def test_the_garbage_collector_runs_again_after_an_import_of_torch_fails(project):
+    project.write("torch.py", "raise ImportError")
+    code = "try: import torch\nexcept ImportError: print('collects', __import__('gc').isenabled())"
+    watches = check(project, PLAIN + code, gate=UNTIMED).lines("watches")
+    assert {run["printed"]["stdout"] for run in watches} == {"collects True\n"}

@@ -154,12 +154,14 @@ def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:
     return found
 
 
-def _not_compared(before: Stored, after: Stored) -> dict[tuple[str, str], str]:
-    """A row that broke is the first thing to know after an upgrade, so none goes unmentioned."""
+def _not_compared(before: Stored, after: Stored) -> dict[tuple[str, str], str | None]:
+    """A row that broke is the first thing to know. Only one that was never timed has no words."""
     old, new = _obstacles(before), _obstacles(after)
     states = {key: [run.get(key, "absent") for run in (old, new)] for key in {**old, **new}}
     return {
-        (workload, row): f"{row}, on {workload}: {first or 'ok'} -> {second or 'ok'}"
+        (workload, row): None
+        if first == second == UNTIMED
+        else f"{row}, on {workload}: {first or 'ok'} -> {second or 'ok'}"
         for (workload, row), (first, second) in states.items()
         if first or second
     }
@@ -223,6 +225,6 @@ def compare_runs(before: Stored, after: Stored) -> Changes:
             )
         changes.append(change)
     differences = run_differences(before, after)
-    said = [text for text in left_out.values() if not text.endswith(f"{UNTIMED} -> {UNTIMED}")]
+    said = list(filter(None, left_out.values()))
     found = Changes(differences=differences, changes=changes, not_compared=said)
     return _with_verdicts(found, summarise(before), summarise(after))

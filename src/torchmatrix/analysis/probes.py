@@ -39,13 +39,15 @@ def _software(probe: Probe) -> str:
     return f"{probe.torch}{build}" if probe.torch else f"Python {probe.python}"
 
 
+def _uses_a_gpu(row: str, probe: Probe, stored: Stored) -> bool:
+    doubts = {gpu_use.doubt(probe.device, s) for s in stored.pilots if s.environment == row}
+    return probe.device != "cpu" and doubts != {"unused"}
+
+
 def _hardware(row: str, probe: Probe, stored: Stored) -> str:
     """A probe shows what a row could use, and only on a cluster's first node."""
-    if probe.device == "cpu":
-        return "CPU"
-    pilots = [pilot for pilot in stored.pilots if pilot.environment == row]
-    if {gpu_use.doubt(probe.device, pilot) for pilot in pilots} == {"unused"}:
-        return "CPU (GPU unused)"
+    if not _uses_a_gpu(row, probe, stored):
+        return "CPU" if probe.device == "cpu" else "CPU (GPU unused)"
     models = {s.hardware for s in stored.samples if s.environment == row and s.hardware}
     return listed(sorted(models)) or probe.gpu or "GPU"
 
@@ -117,7 +119,12 @@ def summaries(stored: Stored) -> list[EnvironmentSummary]:
         build = _build_differences(first, probe) if first and probe else []
         found.append(
             EnvironmentSummary(
-                name=row.name, ran=ran, commit=row.commit, differences=changes, build=build
+                name=row.name,
+                ran=ran,
+                on_gpu=bool(probe and _uses_a_gpu(row.name, probe, stored)),
+                commit=row.commit,
+                differences=changes,
+                build=build,
             )
         )
     return found

@@ -13,7 +13,7 @@ from torchmatrix.analysis.speed import Judge
 from torchmatrix.analysis.stats import LEAST_AUTO_ROUNDS
 from torchmatrix.analysis.summary import Result, Summary, Verdict
 from torchmatrix.basics.errors import Exit
-from torchmatrix.basics.text import listed
+from torchmatrix.basics.text import listed, said_of
 from torchmatrix.records.run import Run
 from torchmatrix.records.series import series_of
 from torchmatrix.records.store import Stored
@@ -91,8 +91,7 @@ def _not_tested(stored: Stored, results: list[Result]) -> list[str]:
             rows.setdefault((result.workload, text), []).append(result.environment)
     for (workload, text), names in rows.items():
         is_of_some = len(set(names)) < len(run.plan.runnable) - 1
-        whose = [workload] * many + [listed(names, 4)] * is_of_some
-        found.append(f"{', '.join(whose)}: {text}" if whose else text)
+        found.append(said_of([workload] * many, names * is_of_some, text))
     return list(dict.fromkeys(found))
 
 

@@ -179,6 +179,7 @@ class EnvironmentSummary(Model):
     name: str
     ran: str
     """What its probe found, in a few words."""
+    on_gpu: bool = False
     commit: str | None = None
     """If its code is that of a git ref."""
     differences: list[str] = []

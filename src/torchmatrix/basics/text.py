@@ -109,3 +109,9 @@ def change_text(before: float, after: float) -> str:
 
 def size(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if abs(count) >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def said_of(workloads: list[str], rows: list[str], text: str) -> str:
+    """Such as "train, a and b: text". Name only what tells it apart from the other lines."""
+    whose = [*workloads, listed(rows, 4)] if rows else workloads
+    return f"{', '.join(whose)}: {text}" if whose else text

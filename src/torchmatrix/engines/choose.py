@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.basics.errors import UsageError
@@ -24,7 +24,8 @@ class Engines:
     host: Host
     """Where the rounds will run."""
     note: str | None = None
-    """Says where, if that is not this machine."""
+    """Says where, if that is not this machine, or why `auto` chose no containers."""
+    fell_back: bool = False
 
     def for_row(self, row: Row) -> Engine:
         return self.local if row.interpreter else self.main
@@ -70,12 +71,11 @@ def choose(matrix: Matrix, choices: Choices) -> tuple[Engines, Plan]:
     def planned(name: str, why_not_containers: str | None = None) -> tuple[Engines, Plan]:
         engines = open_engines(name, matrix.root, matrix.settings, matrix.rows)
         plan = make_plan(matrix, engines.host, name, choices)
-        notes = [engines.note] if engines.note else []
         if why_not_containers:
-            notes.append(
-                f"{why_not_containers}, so all rows run in uv environments, not in containers."
-            )
-        return engines, plan.but(notes=[*notes, *plan.notes])
+            why = f"{why_not_containers}, so all rows run in uv environments, not in containers."
+            note = " ".join(filter(None, [engines.note, why]))
+            engines = replace(engines, note=note, fell_back=True)
+        return engines, plan.but(notes=[*filter(None, [engines.note]), *plan.notes])
 
     if matrix.settings.engine != "auto":
         return planned(matrix.settings.engine)

@@ -185,7 +185,7 @@ class Campaign:
             run.settings.schedule, rows, [pilots[row.name] for row in rows], run.host, run.is_gated
         )
         if schedule.turns and not (schedule.at_steps or run.is_timed(self.passes.workload)):
-            return schedules.Schedule(turns=True, side_by_side=True)
+            return schedules.Schedule(turns=True, at_once="always")
         if schedule.caveat and (caveat := f"{name} {schedule.caveat}") not in run.plan.notes:
             progress.say(caveat)
             self.ledger.update(

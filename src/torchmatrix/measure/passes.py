@@ -15,7 +15,7 @@ from torchmatrix.config.matrix import Workload
 from torchmatrix.config.settings import Settings
 from torchmatrix.measure.answers import log_of, sample_of
 from torchmatrix.measure.gpu_watch import GpuWatch
-from torchmatrix.measure.sampler import AtOnce, Contender, Entry, Inputs, job_for, run_together
+from torchmatrix.measure.sampler import Contender, Entry, Inputs, job_for, run_together
 from torchmatrix.measure.schedule import Schedule, turn_lengths
 from torchmatrix.records.run import Cut
 from torchmatrix.records.samples import Sample
@@ -123,13 +123,11 @@ class Passes:
             waits = pilots[name].imported_torch is not False
             job = replace(job, wait_for_torch=waits)
             job.instruments.update(instruments or {})
-            turn_s = lengths[name] if schedule.turns and not schedule.side_by_side else None
+            turn_s = lengths[name] if schedule.turns and schedule.at_once != "always" else None
             job = replace(job, turn_s=turn_s if schedule.at_steps else None)
             entries.append(Entry(contender, job, turn_s))
-        at_once: AtOnce = "start-up" if schedule.starts_at_once else "never"
-        at_once = "always" if schedule.side_by_side else at_once
         for group in [entries] if schedule.turns else [[entry] for entry in entries]:
-            run_together(group, self.inputs, schedule.one_core, at_once)
+            run_together(group, self.inputs, schedule.one_core, schedule.at_once)
             spent_s = time.monotonic() - began
             for taken in (self._taken("samples", entry) for entry in group):
                 sample = taken.sample.but(round=number, rows_in_round=len(entries), round_s=spent_s)

@@ -8,6 +8,7 @@ from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.host import Host
 from torchmatrix.measure import output
+from torchmatrix.measure.sampler import AtOnce
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.samples import Sample
 from torchmatrix.records.usage import Usage
@@ -34,10 +35,8 @@ class Schedule(Model):
     at_steps: bool = False
     """The rows end their turns themselves, at the end of a step."""
     one_core: bool = False
-    starts_at_once: bool = False
-    """The steady steps decide, so the rows run side by side until then."""
-    side_by_side: bool = False
-    """No time is judged, so rows that could take turns use all cores at once instead."""
+    at_once: AtOnce = "never"
+    """Rows run side by side where no time is judged: before their steady steps, or always."""
     why_whole: str | None = None
     caveat: str | None = None
 
@@ -103,7 +102,7 @@ def decide(
         turns=True,
         turn_s=2 * turn_s if is_parallel else turn_s,  # several threads take longer to wake
         one_core=not is_parallel and (is_solo or all(usage.one_thread for usage in usages)),
-        starts_at_once=at_once,
+        at_once="start-up" if at_once else "never",
         caveat=reason and f"takes turns as asked, but its times may be wrong: {reason}.",
     )
 

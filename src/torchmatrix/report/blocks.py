@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.insights.operators import OUTSIDE
 from torchmatrix.analysis.summary import Explanation, Finding, Ratio, Result, Summary
-from torchmatrix.basics.text import listed, one_line
+from torchmatrix.basics.text import listed, one_line, said_of
 from torchmatrix.report.figures import figure, interval
 from torchmatrix.report.insight_blocks import of_insights
 from torchmatrix.report.layout import Block, Command, Heading, Item, Paragraph, Table
@@ -129,8 +129,7 @@ def of_compared(summary: Summary) -> Iterator[Item]:
         for result in filter(_compared, results):
             rows.setdefault(_compared(result), []).append(result.environment)
         for line, names in rows.items():
-            whose = [workload] * many + [listed(names, 4)] * (len(rows) > 1)
-            yield Item(f"{', '.join(whose)}: {line}" if whose else line, "compared")
+            yield Item(said_of([workload] * many, names * (len(rows) > 1), line), "compared")
 
 
 def of_scope(summary: Summary) -> Iterator[Item]:
@@ -242,7 +241,7 @@ def of_hardware(result: Result) -> Iterator[Block]:
 def of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
     """What a reader needs before putting a difference in this table down to CUDA."""
     rows: dict[bool | None, list[str]] = {}
-    on_gpu = {row.name for row in summary.environments if " on CPU" not in row.ran}
+    on_gpu = {row.name for row in summary.environments if row.on_gpu}
     for found in summary.insights.breakdowns:
         if found.workload == workload and found.environment in on_gpu:
             rows.setdefault(found.gpu_bound, []).append(found.environment)

@@ -76,9 +76,9 @@ def _card(setup: Setup) -> Iterator[Inspection]:
 
 
 def _engine(setup: Setup) -> Inspection:
-    if why := next((note for note in setup.plan.notes if "not in containers" in note), None):
-        return Inspection("engine", "note", why)
-    return Inspection("engine", "ok", setup.engines.note or setup.engines.main.name)
+    engines = setup.engines
+    text = engines.note or engines.main.name
+    return Inspection("engine", "note" if engines.fell_back else "ok", text)
 
 
 def _in_a_container(engine: "DockerEngine", gpu: Gpu, rows: list[PlannedRow]) -> Inspection:

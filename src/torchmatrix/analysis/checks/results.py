@@ -69,11 +69,11 @@ def _of_tensors(seen: Watched) -> Iterator[Statement]:
         )
 
 
-def _is_luck(seen: Watched, text: TextComparison, change: TextChange) -> bool:
-    """A coarse number may repeat by luck. The rounds show whether it varies after all."""
+def _lucky_key(seen: Watched, text: TextComparison, change: TextChange) -> str | None:
+    """The key of a coarse number that repeated by luck, and varies after all in the rounds."""
     is_random = seen.has_other_draws or seen.course.unrepeatable
     if not (change.before and change.after and change.slot is not None):
-        return False
+        return None
     key = lines.key_of(text.source, change.before, change.slot)
     rounds = seen.pair.candidate.paired_with(seen.pair.baseline)
     old, new = (line.figures[change.slot].value for line in (change.before, change.after))
@@ -85,15 +85,15 @@ def _is_luck(seen: Watched, text: TextComparison, change: TextChange) -> bool:
         other.before and other.before.words == change.before.words and other.slot == change.slot
         for other in text.rounded
     )
-    if is_luck := bool(moves or (varies and (is_random or crosses))):
-        text.varying.add(key)
-    return is_luck
+    return key if moves or (varies and (is_random or crosses)) else None
 
 
 def _of_outputs(seen: Watched) -> Iterator[Statement]:
     tie = ", because rounding broke a near tie, as it does in the baseline's nudged runs"
     for text in seen.printed + seen.files.texts:
-        changes = [change for change in text.changes if not _is_luck(seen, text, change)]
+        lucky = {change: _lucky_key(seen, text, change) for change in text.changes}
+        text.varying.update(filter(None, lucky.values()))
+        changes = [change for change in text.changes if not lucky[change]]
         chosen = [change for change in text.rounded if change.slot is None or seen.course.fork]
         if changes:
             yield blame.of_text(text.source, changes, not is_chatter(text.source, changes))
