@@ -124,8 +124,10 @@ def _gpu_requests(setup: Setup, rows: list[PlannedRow]) -> Iterator[Inspection]:
 
 def _indexes(rows: list[PlannedRow]) -> Iterator[Inspection]:
     """Checks that the rows' indexes answer. A failure stops no row, as uv may have a cache."""
+    if not rows:
+        return
     default = indexes.default_index() or indexes.public_index()
-    users: dict[str, list[PlannedRow]] = {default: [*rows]} if rows else {}
+    users: dict[str, list[PlannedRow]] = {default: [*rows]}
     for row in rows:
         builds = [build for build in row.builds if build != DEFAULT_INDEX or row.index]
         for url in dict.fromkeys(indexes.torch_index(row, build) for build in builds):
