@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import os
 import signal
@@ -29,6 +30,11 @@ REAL_TORCH = "torch==2.13.0"
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_sessionstart(session):
+    """Each run takes a copy of bench, and would compile it again."""
+    compileall.compile_dir(session.config.rootpath / "bench", quiet=1)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.metadata
 import importlib.util
 import os
@@ -31,9 +32,8 @@ def _optional(read: Callable[[], Any]) -> Any:
 def _packages() -> dict[str, str]:
     found: dict[str, str] = {}
     for package in importlib.metadata.distributions():
-        if package.metadata and package.metadata["Name"]:
-            name = re.sub(r"[-_.]+", "-", package.metadata["Name"]).lower()
-            found.setdefault(name, package.version)
+        if (about := package.metadata) and about["Name"]:  # each use of it would parse the file
+            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
     return dict(sorted(found.items()))
 
 
@@ -99,6 +99,7 @@ def _driver() -> str | None:
 
 
 def run(clock: Clock) -> None:
+    gc.disable()  # it would take a fifth of the time of importing torch
     device = clock.job.device
     facts = _describe_torch(device) if importlib.util.find_spec("torch") else {}
     clock.record["probe"] = {

@@ -1,5 +1,7 @@
 """The command line. It parses, calls and prints, and turns every failure into a message."""
 
+import atexit
+import gc
 import sys
 import traceback
 
@@ -10,6 +12,9 @@ from torchmatrix.facts.advice import with_advice
 
 
 def main() -> None:
+    # The imports make many objects and little garbage. Looking for it took a quarter of a start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
