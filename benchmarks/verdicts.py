@@ -109,7 +109,7 @@ def _scores(program: Program, work: Path) -> tuple[list[Score], float]:
     checks.append(({"itself": "identical"}, _check(program, kept / "itself", [BASELINE], [])))
     if not program.is_suite:  # whose speed is never gated
         side = _plant_as_a_side(program.slowed_by, kept.parent / "wheels")
-        checks.append(({"speed": "slower"}, _check(program, kept / "slower", [side], [])))
+        checks.append(({"speed": "slower"}, _check(program, kept / program.slowed_by, [side], [])))
     scores = [
         Score(case, known, checked.candidates[place] if checked.candidates else None)
         for cases, checked in checks
