@@ -270,6 +270,23 @@ print("last", x[0].item())
     assert not [f for r in results.values() for f in r["findings"] if f["kind"] == "random-stream"]
 
 
+def test_other_draws_may_change_how_many_episodes_are_printed_and_saved(project, real_torch):
+    code = """
+import torch
+model = torch.nn.Linear(1, 1)
+NEW and torch.rand(1)
+for episode in range(4 - NEW):
+    for step in range(torch.randint(100, 150, [1])):
+        model(torch.rand(1))
+    print("episode", episode, "score", step)
+    open(f"{episode}.txt", "w").close()
+NEW or print("done")
+"""
+    done = check(project, PLAIN + code, python=real_torch, repeats=1, gate=UNTIMED, expect=1)
+    (finding,) = [f for f in done.results["new"]["findings"] if f["kind"] == "numbers"]
+    assert finding["details"] == ["- done"]
+
+
 def test_a_declared_metric_may_move_as_far_as_rounding_moves_it(project, real_torch):
     code = """
 import torch

@@ -108,7 +108,12 @@ class Watched:
 
     @cached_property
     def allowance(self) -> Allowance:
-        return replace(self._for_rounding(), gate=self.pair.run.settings.gate, judged=self.judged)
+        return replace(
+            self._for_rounding(),
+            gate=self.pair.run.settings.gate,
+            judged=self.judged,
+            counts_vary=self.work_is_chance,
+        )
 
     @cached_property
     def judged(self) -> dict[str, float]:
@@ -271,7 +276,7 @@ class Watched:
             if name == "module calls":
                 after += owners.helper_calls(self.old, self.new)
                 after -= owners.helper_calls(self.new, self.old)
-            room = 2 if len(counts) > 1 or len(by_seed - {None}) > 1 else 1
+            room = texts.ROOM_FOR_CHANCE if len(counts) > 1 or len(by_seed - {None}) > 1 else 1
             if not min(counts) / room <= after <= max(counts) * room:
                 found.append(f"{after:,} {name} against {before:,}")
         return found

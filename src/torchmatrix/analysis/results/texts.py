@@ -17,6 +17,7 @@ from torchmatrix.config.settings import Gate
 TIMES_A_NUMBERS_BAND = 10
 # How far a printed number may follow tensors that drift apart within the band.
 LEAST_DRIFT, MOST_DRIFT = 0.01, 0.25
+ROOM_FOR_CHANCE = 2
 HURRY = 1000
 SIMILAR = 0.55
 SOURCES = ("yielded", "stdout", "stderr")
@@ -35,10 +36,15 @@ class Allowance:
     """A last digit from the second decimal on may differ by one, even where that is over 1%."""
     by_whole_lines: bool = False
     """The program chose otherwise, so any number may change in a line that the nudges change."""
+    counts_vary: bool = False
+    """Chance decides the amount of work, and with it the length of a series of lines or files."""
     uses_nudges: bool = True
     gate: Gate | None = None
     """For the numbers that have a tolerance of their own."""
     judged: dict[str, float] = field(default_factory=dict)
+
+    def allows_counts(self, old: int, new: int) -> bool:
+        return self.counts_vary and max(old, new) <= ROOM_FOR_CHANCE * min(old, new)
 
     def without_drift(self) -> "Allowance":
         """For a number that no nudge moves, and that therefore does not follow the tensors."""
@@ -172,6 +178,7 @@ class _Comparer:
             self.found.lines += len(before)
             if len(before) != len(after):
                 moves = any(len(run.get(words, [])) != len(before) for run in self.nudged)
+                moves |= self.allowance.allows_counts(len(before), len(after))
                 is_rounding = moves or (nudges_reword and not before)
                 removed += [(line, is_rounding) for line in before[len(after) :]]
                 added += [(line, is_rounding) for line in after[len(before) :]]

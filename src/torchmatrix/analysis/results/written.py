@@ -92,9 +92,9 @@ def compare(
             change = FileChange(
                 (olds or news)[0].name, "it is no longer written" if olds else "it is new"
             )
-            (found.changes if len(nudges) == len(nudged) * bool(olds) else found.rounded).append(
-                change
-            )
+            counts = (sum(pattern == key[0] for pattern, _ in row[0]) for row in rows[:2])
+            moves = len(nudges) != len(nudged) * bool(olds) or allowance.allows_counts(*counts)
+            (found.rounded if moves else found.changes).append(change)
             continue
         old, new = olds[0], news[0]
         _compare_tensors(found, old, new, olds[1:] + nudges, allowance)
