@@ -73,6 +73,16 @@ def test_a_number_is_held_to_the_nudges():
     assert not compare("a cat", "a dog", nudged=["a cow"]).changes
 
 
+@pytest.mark.parametrize(
+    ("counts_vary", "episodes", "is_changed"), [(True, 9, False), (True, 1, True), (False, 9, True)]
+)
+def test_chance_may_shorten_a_series_of_lines_but_only_so_far(counts_vary, episodes, is_changed):
+    old, new = ("episode ended\n" * count for count in (10, episodes))
+    allowance = Allowance(1e-5, 1e-8, counts_vary=counts_vary)
+    found = texts.compare("stdout", Versions([old, old], [new, new], [], None), allowance, set())
+    assert bool(found.changes) == is_changed
+
+
 def test_a_number_that_no_nudge_moves_does_not_follow_the_drift():
     def changes(old, new, nudged):
         versions = Versions([old], [new], [nudged], None)

@@ -89,7 +89,11 @@ def _lucky_key(seen: Watched, text: TextComparison, change: TextChange) -> str |
 
 
 def _of_outputs(seen: Watched) -> Iterator[Statement]:
-    tie = ", because rounding broke a near tie, as it does in the baseline's nudged runs"
+    harmless_cause = (
+        ", which may be chance, as the baseline does not repeat itself"
+        if seen.course.unrepeatable
+        else ", because rounding broke a near tie, as it does in the baseline's nudged runs"
+    )
     for text in seen.printed + seen.files.texts:
         lucky = {change: _lucky_key(seen, text, change) for change in text.changes}
         text.varying.update(filter(None, lucky.values()))
@@ -98,7 +102,7 @@ def _of_outputs(seen: Watched) -> Iterator[Statement]:
         if changes:
             yield blame.of_text(text.source, changes, not is_chatter(text.source, changes))
         elif chosen and not seen.has_other_draws:
-            yield blame.of_text(text.source, chosen, False, tie)
+            yield blame.of_text(text.source, chosen, False, harmless_cause)
     for name, how in {change.name: change.how for change in seen.files.changes[::-1]}.items():
         message = f"the file {name} changes: {how}"
         own = (change for change in seen.files.changes if change.name == name)
