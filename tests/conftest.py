@@ -108,6 +108,9 @@ def real_torch(kept):
             # Python compiles the small part of torch that is imported, when it is.
             pip = [folder / "bin/pip", "install", "--quiet", "--no-compile", REAL_TORCH, "numpy"]
             need(subprocess.run(pip, env=OUTSIDE, check=False).returncode == 0, REAL_TORCH)
+            (packages,) = folder.glob("lib/*/site-packages")
+            # Collecting garbage would take a fifth of each of the tests' many imports of torch.
+            (packages / "collect_rarely.pth").write_text("import gc; gc.set_threshold(100_000)\n")
             (folder / REAL_TORCH).touch()
     return str(folder / "bin/python")
 

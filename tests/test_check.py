@@ -180,7 +180,9 @@ def test_a_script_runs_unmodified(project):
     assert "`max_steps` had no effect" in done.text and not (project.path / "weights.pt").exists()
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    "start_method", ["fork", pytest.param("spawn", marks=pytest.mark.thorough)]
+)
 def test_a_real_training_with_workers_is_cut_short(project, real_torch, start_method):
     project.write(
         "train.py",

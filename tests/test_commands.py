@@ -59,18 +59,27 @@ def test_every_python_of_a_command_is_seeded_and_watched(project):
     assert result["computed"]["outcome"] == "identical" and "at inner.py:3" in done.text
 
 
-def test_ranks_are_compared_one_by_one_and_a_crash_is_the_ranks_own(project, real_torch):
+def check_ranks(project, real_torch, plant):
     project.write("launch.py", LAUNCHER)
     project.write("rank.py", RANK)
     project.matrix(
         defaults={"interpreter": real_torch},
-        environments=[{"name": name, "env": {"PLANT": name}} for name in ("no", "data", "crash")],
+        environments=[{"name": name, "env": {"PLANT": name}} for name in ("no", plant)],
         workloads=[{"command": "python launch.py"}],
         gate={"speed": "off"},
     )
-    results = project.run("check", expect=1).results
-    assert results["crash"]["reason"] == "rank.py:7: AssertionError: lost (in rank 1)"
-    assert "(rank.py:5, rank 1)" in results["data"]["findings"][0]["message"]
+    return project.run("check", expect=1).results[plant]
+
+
+def test_a_crash_is_the_ranks_own(project, real_torch):
+    result = check_ranks(project, real_torch, "crash")
+    assert result["reason"] == "rank.py:7: AssertionError: lost (in rank 1)"
+
+
+@pytest.mark.thorough
+def test_ranks_are_compared_one_by_one(project, real_torch):
+    finding = check_ranks(project, real_torch, "data")["findings"][0]
+    assert "(rank.py:5, rank 1)" in finding["message"]
 
 
 def test_a_launchers_banner_is_not_the_error():

@@ -212,6 +212,7 @@ def test_a_torn_last_line_costs_at_most_its_round(trial):
     trial.assert_resumes()
 
 
+@pytest.mark.thorough
 def test_the_daemon_dying(contained, daemon):
     contained.inject(HANG, round=3)
     for number in (signal.SIGTERM, signal.SIGKILL):

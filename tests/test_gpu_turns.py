@@ -20,7 +20,7 @@ for step in range(100):
 """
 
 
-@pytest.mark.parametrize("wish", ["turns", "auto"])
+@pytest.mark.parametrize("wish", [pytest.param("turns", marks=pytest.mark.thorough), "auto"])
 def test_slower_kernels_show_in_the_steps_and_no_row_meets_anothers_work(project, tmp_path, wish):
     project.write("torch.py", f"{STANDIN}\n{QUEUED}\n__version__ = '2.7.1'")
     project.write("train.py", TRAIN)

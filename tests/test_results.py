@@ -253,6 +253,7 @@ def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project
     assert {run["purpose"] for run in done.lines("watches")} == {"watch", "old files", "next seed"}
 
 
+@pytest.mark.thorough
 def test_draws_that_follow_from_a_change_or_from_rounding_are_no_other_stream(project, real_torch):
     code = """
 import torch
@@ -270,6 +271,7 @@ print("last", x[0].item())
     assert not [f for r in results.values() for f in r["findings"] if f["kind"] == "random-stream"]
 
 
+@pytest.mark.thorough
 def test_other_draws_may_change_how_many_episodes_are_printed_and_saved(project, real_torch):
     code = """
 import torch
@@ -287,6 +289,25 @@ NEW or print("done")
     assert finding["details"] == ["- done"]
 
 
+@pytest.mark.thorough
+def test_fewer_lines_from_a_program_that_never_repeats_are_not_put_down_to_rounding(
+    project, real_torch
+):
+    code = """
+import torch
+model, chance = torch.nn.Linear(1, 1), random.SystemRandom()
+for episode in range(4 - NEW):
+    for step in range(chance.randrange(1000, 1500)):
+        model(torch.full([1], chance.random()))
+    print("an episode ended")
+"""
+    done = check(project, PLAIN + code, python=real_torch, repeats=1, gate=UNTIMED)
+    assert not failures(done.results["new"])
+    assert "may be chance, as the baseline does not repeat itself" in done.text
+    assert "near tie" not in done.text
+
+
+@pytest.mark.thorough
 def test_a_declared_metric_may_move_as_far_as_rounding_moves_it(project, real_torch):
     code = """
 import torch
@@ -303,6 +324,7 @@ print("gap", (model(x).double().sum() - x.double() @ model.weight.double().sum(0
     assert "Changed by rounding: gap from" in done.text
 
 
+@pytest.mark.thorough
 def test_a_program_that_never_repeats_and_prints_nothing_is_not_called_the_same(
     project, real_torch
 ):
@@ -337,6 +359,7 @@ pickle.dump({"epoch": 1, **({"next": True} if NEW else {})}, open("last.pkl", "w
     assert failures(result) == ["it fails on the baseline's last.pkl: train.py:6: KeyError: 'next'"]
 
 
+@pytest.mark.thorough
 def test_a_checkpoint_too_large_to_hand_over_is_listed_as_not_tested(project):
     done = check(project, PLAIN + "open('last.pt', 'wb').truncate(501_000_000)", gate=UNTIMED)
     assert "loading the baseline's last.pt: its files are too large" in done.text

@@ -202,6 +202,7 @@ def test_from_keeps_its_locks_when_killed_before_installing(trial, earlier):
     assert "helper==2.0" in (trial.out / "locks/b.txt").read_text()
 
 
+@pytest.mark.thorough
 def test_from_pulls_the_same_digest_after_the_tag_has_moved(project, daemon, registry):
     api, repository = daemon.client.api, f"{registry.address}/moving"
 
