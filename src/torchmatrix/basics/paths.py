@@ -73,9 +73,19 @@ def remove_partial_files(folder: Path) -> None:
 
 
 @contextlib.contextmanager
+def scratch(parent: Path | None = None) -> Iterator[str]:
+    """A temporary folder that is not deleted at exit, when a thread may still be filling it."""
+    folder = tempfile.mkdtemp(dir=parent or cache("scratch"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
 def appearing(folder: Path) -> Iterator[Path]:
     """Yields where to make `folder`. Only a whole one gets the name."""
-    with tempfile.TemporaryDirectory(dir=cache("scratch")) as scratch:
-        yield (new := Path(scratch, "new"))
+    with scratch() as parent:
+        yield (new := Path(parent, "new"))
         if not folder.exists():
             new.rename(folder)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def _build(image: str, label: str, source: Callable[[Path], str]) -> str:
     file = file_of(image)
     with locking.hold(file.with_suffix(".lock"), None):
         if not file.exists():
-            with progress.task(label), tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+            with progress.task(label), paths.scratch(file.parent) as scratch:
                 partial = Path(scratch, "image.sif")
                 layers = os.environ.get("APPTAINER_CACHEDIR") or str(file.parent / "layers")
                 command = ["apptainer", "build", str(partial), source(Path(scratch))]

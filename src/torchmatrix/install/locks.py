@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -106,7 +105,7 @@ def _prerelease_options(row: PlannedRow) -> list[str]:
 
 def _compile(row: PlannedRow, root: Path, target: Target, lines: list[str], keep: list[str]) -> str:
     options, variables = source_options(row, root, "\n".join(lines))
-    with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as scratch:
+    with paths.scratch() as scratch:
         wanted, limits, lock = (
             Path(scratch, name) for name in ("in.txt", "limits.txt", "lock.txt")
         )
@@ -141,7 +140,7 @@ def _require_on_index(row: PlannedRow, target: Target) -> None:
     index = indexes.torch_index(row, "")
     only = {"UV_DEFAULT_INDEX": index, "UV_INDEX": "", "UV_FIND_LINKS": ""}
     options = ["--no-deps", "--no-config", *_prerelease_options(row), *target.options]
-    with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as scratch:
+    with paths.scratch() as scratch:
         wanted = Path(scratch, "in.txt")
         wanted.write_text(torch_pins(row, DEFAULT_INDEX)[0][0])
         try:
