@@ -5,6 +5,7 @@ import datetime
 import importlib.metadata
 import os
 import shutil
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -194,7 +195,9 @@ def execute(
         stack.enter_context(_claim(folder, resume))
         _sweep_scratch()
         stack.enter_context(cache_in_use())
-        scratch = stack.enter_context(paths.scratch())
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(dir=paths.cache("scratch"), ignore_cleanup_errors=True)
+        )
         frozen = freeze(setup, Path(scratch))
         run = _new_run(setup, folder, reproduce, frozen)
         ledger = _open_ledger(setup, folder, run)
