@@ -18,6 +18,7 @@ from benchmarks import (
     fixes,
     install,
     mechanisms,
+    noise,
     overhead,
     precision,
     protection,
@@ -29,6 +30,7 @@ from benchmarks.common import KEPT, Figures, Trial
 BENCHMARKS: dict[str, Callable[[Trial], Figures]] = {
     "verdicts": partial(verdicts.scoreboard, "verdicts"),
     "unseen": partial(verdicts.scoreboard, "unseen"),
+    "noise": noise.verdicts,
     "fixes": fixes.mended,
     "busy": precision.busy,
     "idle": precision.idle,
