@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,7 +12,7 @@ from benchmarks.common import SUBJECTS, TORCHMATRIX, Figures, Trial
 
 NOISES = ("1e-6", "1e-3")
 CHECKS = {"nothing": 50, "gradients": 2, "rate": 2, "outputs": 2, "metric": 2}
-VERDICTS = {0: "pass", 1: "fail"}
+VERDICTS = {0: "pass", 1: "fail", 3: "inconclusive"}
 
 
 def _verdict(trial: Trial, noise: str, change: str, seed: int) -> str:
@@ -25,7 +26,8 @@ def _verdict(trial: Trial, noise: str, change: str, seed: int) -> str:
     (folder / "matrix.yaml").write_text(json.dumps(matrix))
     command = [*TORCHMATRIX, "check", "--gate", "speed=off"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    verdict = VERDICTS.get(done.returncode, "inconclusive")
+    if not (verdict := VERDICTS.get(done.returncode)):
+        sys.exit(done.stdout + done.stderr)
     if verdict != ("pass" if change == "nothing" else "fail"):
         print(folder.name, done.stdout, flush=True)
     return verdict
@@ -41,6 +43,5 @@ def verdicts(trial: Trial) -> Figures:
                 own = pool.map(partial(_verdict, trial, noise, change), seeds)
                 found["5% changed" if place else "unchanged"].update(own)
             for name, counts in found.items():
-                words = (*VERDICTS.values(), "inconclusive")
-                figures[f"noise of {noise}, {name}"] = {word: counts[word] for word in words}
+                figures[f"noise of {noise}, {name}"] = {v: counts[v] for v in VERDICTS.values()}
     return figures
