@@ -60,7 +60,7 @@ def _add_raw(content: Content, path: str, head: bytes) -> str:
     return "text" if is_text else "opaque" if any(w in head.lower() for w in _WRITERS) else "bytes"
 
 
-def _add(content: Content, name: str, path: str, prefix: str = "", depth: int = 0) -> str:
+def add(content: Content, name: str, path: str, prefix: str = "", depth: int = 0) -> str:
     """Returns the file's form."""
     with open(path, "rb") as file:
         head = file.read(4096)
@@ -83,7 +83,7 @@ def _add(content: Content, name: str, path: str, prefix: str = "", depth: int = 
                 shutil.copyfileobj(member, copy)
                 copy.flush()
                 own = prefix if inner == stem else re.sub(r"\W+", "_", inner)
-                forms.add(_add(content, inner, copy.name, own, depth + 1))
+                forms.add(add(content, inner, copy.name, own, depth + 1))
         if forms:
             return next(
                 form for form in ("objects", "pickled", "values", "text", *forms) if form in forms
@@ -92,7 +92,7 @@ def _add(content: Content, name: str, path: str, prefix: str = "", depth: int = 
 
 
 def describe(name: str, place: str, max_lines: int = MAX_LINES) -> dict[str, Any]:
-    form = _add(content := Content(max_lines), name, place)
+    form = add(content := Content(max_lines), name, place)
     return {"name": name, "form": form, **content.fields()}
 
 

@@ -7,6 +7,7 @@ import contextlib
 import csv
 import gzip
 import importlib
+import io
 import json
 import lzma
 import os
@@ -27,6 +28,11 @@ _REBUILDERS = {
     *("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar", "encode", "NumpyArrayWrapper"),
 }
 _THEIR_HOMES = ("torch", "numpy", "collections", "_codecs", "joblib")
+_EXPORTED_TYPES = {
+    **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "half", "float", "double"), 1)),
+    12: "bool",
+    13: "bfloat16",
+}
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 
@@ -108,9 +114,26 @@ def whole_zip(path: str) -> zipfile.ZipFile:
     return archive
 
 
-def _of_torch(path: str) -> Any:
+def _of_torch(path: str | IO[bytes]) -> Any:
     inert = types.SimpleNamespace(Unpickler=_inert(pickle.Unpickler), __name__="inert")
     return importlib.import_module("torch").load(path, "cpu", inert, weights_only=False)
+
+
+def _exported_weights(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """The rest of torch.export's file is a release's own, and each lays it out in another way."""
+    torch, found = importlib.import_module("torch"), {}
+    for name in archive.namelist():
+        if name.endswith(("serialized_state_dict.pt", "weights/model.pt")):
+            found.update(_of_torch(io.BytesIO(archive.read(name))))
+        elif name.endswith("weights_config.json"):
+            for key, about in json.loads(archive.read(name))["config"].items():
+                data = archive.read(f"{os.path.dirname(name)}/{about['path_name']}")
+                meta = about["tensor_meta"]
+                dtype = getattr(torch, _EXPORTED_TYPES[meta["dtype"]])
+                flat = torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0)
+                sizes, strides = ([n["as_int"] for n in meta[k]] for k in ("sizes", "strides"))
+                found[key] = flat.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
+    return found
 
 
 def load(path: str, suffix: str, head: bytes) -> tuple[str, Any]:
@@ -137,6 +160,8 @@ def load(path: str, suffix: str, head: bytes) -> tuple[str, Any]:
     if head.startswith(b"PK"):
         with whole_zip(path) as archive:
             names = {os.path.basename(name) for name in archive.namelist()}
+            if names & {"archive_format", "serialized_exported_program.json"}:
+                return "objects", _exported_weights(archive)
         if "data.pkl" in names and "constants.pkl" not in names:  # TorchScript holds code
             return "objects", _of_torch(path)
     with open(path, "rb") as file:

@@ -78,7 +78,9 @@ def of_command(scratch: str, pid: int) -> Record:
     """`pid` is the command's own. `ended` is when its work did, if that is known."""
     if not (records := _records(scratch)):
         return {}
-    lead = max(records, key=lambda r: (_work(r), r["imported_torch"], r["pid"] == pid))
+    lead = max(
+        records, key=lambda r: (_work(r), r["imported_torch"], r["pid"] == pid, r["memory_bytes"])
+    )
     workers = [record for record in records if any(_work(record))]
     alike = [r for r in records if r["imported_torch"] and r["used_gpu"] == lead["used_gpu"]]
     ends = [r["span"][1] for r in records if r["pid"] == pid or r.get("is_cut")]

@@ -7,6 +7,8 @@ says so.
 
 from __future__ import annotations
 
+import json
+import re
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, List, NamedTuple
@@ -18,7 +20,11 @@ MODELS = "/models"
 """In a container, the caches of models."""
 ABSOLUTE_PATH = r"(?<![\w./}])~?(?:/[\w.+@-]+)+"
 ISOLATION_VARIABLE = "TORCHMATRIX_ISOLATION"
-CHECKPOINT = r"\.(pth?|ch?kpt|bin|tar|safetensors|pkl|pickle|distcp)$"
+CHECKPOINT = (
+    r"\.(pt[h2]?|ch?kpt|bin|tar|safetensors|pkl|pickle|joblib|distcp|onnx|torchscript|jit|ts)$"
+)
+ANSWERS = "<answers>"
+"""A server's answers stand among the written files under this name."""
 NETWORK = "the network"
 """It stands among the paths that a run has read."""
 
@@ -65,7 +71,7 @@ class Job:
     reads_files: bool = False
     """Afterwards, the supervisor describes the files that the workload wrote."""
     handed_over: str | None = None
-    """A file from a run of the baseline: its operator calls, or the files that it wrote."""
+    """This is a folder with what earlier runs handed over: `0` from the first, and so on."""
     wait_for_torch: bool = True
     """A script's clock starts after it has imported torch."""
     device: str = "cpu"
@@ -84,6 +90,8 @@ class Job:
     named: list[str] = field(default_factory=list)
     """The absolute paths in the project's code, which it may write to."""
     scratch: str | None = None
+    serve: list[str] = field(default_factory=list)
+    """service.py starts this server. Its client is `args`, or the requests in the file `target`."""
 
 
 @dataclass(frozen=True)
@@ -169,3 +177,51 @@ class Reading(NamedTuple):
 def mark_of(function: str, line: str, code: str) -> str:
     """Names an expression by its code, its line's and its function, so that lines may move."""
     return f"{zlib.crc32(' '.join(f'{function} | {line} | {code}'.split()).encode()):x}"
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: str
+    headers: dict[str, str]
+
+
+def _request(line: str) -> Request:
+    if line.startswith("{"):
+        given = json.loads(line)
+        if unknown := sorted(given.keys() - {"method", "path", "json", "body", "headers"}):
+            raise ValueError(f"`{unknown[0]}` is none of method, path, json, body and headers")
+        body = json.dumps(given["json"]) if "json" in given else given.get("body", "")
+        method, path, headers = given.get("method", ""), given.get("path"), given.get("headers", {})
+    else:
+        match = re.fullmatch(r"(?:([A-Za-z]+)\s+)?(\S+)(?:\s+HTTP/1\.[01])?\s*(.*)", line)
+        assert match
+        method, path, body, headers = match[1] or "", match[2], match[3], {}
+    texts = [method, path, body, *(headers.values() if isinstance(headers, dict) else [None])]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("it needs a `path`, and all its values but `json` have to be text")
+    if not (path := re.sub(r"^https?://[^/]*", "", path)).startswith("/"):
+        raise ValueError("a path starts with a slash")
+    kind = (
+        "json"
+        if body[:1] in "{[" or (line[0] == "{" and "json" in given)
+        else "x-www-form-urlencoded"
+    )
+    usual = {"content-type": f"application/{kind}"} if body else {}
+    usual.update({name.lower(): text for name, text in headers.items()})
+    return Request(method.upper() or ("POST" if body else "GET"), path, body, usual)
+
+
+def requests_in(text: str) -> list[Request]:
+    """Reads a file of requests. A ValueError starts with the number of the line."""
+    found = []
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1):
+        try:
+            found += [_request(line)] if line and not line.startswith("#") else []
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            example = 'Write it as `GET /path` or `POST /path {"x": 1}`.'
+            raise ValueError(f"{number}: this is no request ({cause}). {example}") from None
+    if not found:
+        raise ValueError("1: there is no request in this file. Add one, such as `GET /path`.")
+    return found

@@ -122,7 +122,7 @@ def enter(began: float) -> None:
     if clock.rank is not None:
         _keep_output_apart(clock.rank)
     faulthandler.enable()
-    if not is_suite:
+    if not (is_suite or job.serve):
         clock.add(StepTimer(clock))
     importing = clock.record["importing"] = []
     before_import("torch", lambda: importing.append(time.monotonic()))

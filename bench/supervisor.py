@@ -200,7 +200,10 @@ class Group:
     def _printed(self, capture: Capture, stream: str) -> str:
         for path in merge.rank_files(self.scratch, stream):
             capture.add_file(f"rank {os.path.basename(path).partition('.')[0]}", path)
-        return capture.text().replace(self.workspace.folder + os.sep, "")
+        return self._with_short_paths(capture.text())
+
+    def _with_short_paths(self, text: str) -> str:
+        return text.replace(self.workspace.folder + os.sep, "")
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
@@ -247,7 +250,11 @@ class Group:
         argv = [sys.executable, bench, "launcher"]
         paths.insert(0, os.path.join(bench, "startup"))
         if not job.runner:  # the shell only looks the program up, and says so if it is missing
-            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *map(self.workspace.redirected, job.args)]
+            serving = [sys.executable, "-E", bench, "service", str(len(job.serve))] * bool(
+                job.serve
+            )
+            words = map(self.workspace.redirected, [*job.serve, *job.args])
+            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *serving, *words]
             env["PATH"] = shims.make(self.scratch, paths[0], env["PATH"])
         if paths := [*paths, *filter(None, [self.workspace.redirected(env.get("PYTHONPATH", ""))])]:
             env["PYTHONPATH"] = os.pathsep.join(paths)
@@ -325,6 +332,8 @@ class Group:
         record = {} if self.job.runner else merge.of_command(self.scratch, self.child.pid)
         with contextlib.suppress(OSError, ValueError), open(self.scratch + "/record.json") as file:
             record.update(json.load(file))
+        if service := record.get("service"):
+            service["log"] = self._with_short_paths(service["log"])
         if self.job.watched:
             from . import journal  # late, since no timed sample needs its imports
 

@@ -38,7 +38,7 @@ def listing(folder: str) -> dict[str, int]:
 class Workspace:
     def __init__(self, job: Job, scratch: str) -> None:
         self.job, self.scratch = job, scratch
-        given = " ".join([*job.args, *job.env.values()])
+        given = " ".join([*job.serve, *job.args, *job.env.values()])
         named = [*job.named, *job.mounts.values(), *re.findall(ABSOLUTE_PATH, given)]
         named += [arg for arg in [*job.args, job.origin or ""] if arg.startswith("/")]
         self.isolation = isolation.set_up(protection(), scratch, named)
@@ -58,15 +58,15 @@ class Workspace:
             os.makedirs(os.path.dirname(link), exist_ok=True)
             if not os.path.lexists(link):  # a commit may have its own
                 os.symlink(source, link)
-        if job.handed_over and "old_files" in job.instruments:
+        if job.handed_over and "models" in job.instruments:
             if not (child := os.fork()):
-                self._put_in_place(job.handed_over)
+                self._put_in_place(os.path.join(job.handed_over, "0"))
             os.waitpid(child, 0)
         self.before = listing(self.folder) if job.reads_files else {}
         self.isolation.note_start()
 
     def _put_in_place(self, packed: str) -> NoReturn:
-        """Unpacks the baseline's files as the workload sees things, since a link may lead out."""
+        """Unpacks a writer's files as the workload sees things, since a link may lead out."""
         try:
             self.isolation.enter()
             with zipfile.ZipFile(packed) as archive:
@@ -131,7 +131,7 @@ class Workspace:
         if not (places := dict(sorted(places.items()))):
             return {}
         kept = {name: place for name, place in places.items() if place}
-        if self.job.instruments.get("old_files") == "hand over":
+        if self.job.instruments.get("models") == "hand over":
             return self._packed(kept, MAX_HANDED_OVER_BYTES)
         # A first run packs small checkpoints at once, which saves a run that would only do that.
         is_wanted = "reads" in self.job.instruments and any(re.search(CHECKPOINT, n) for n in kept)

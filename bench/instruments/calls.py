@@ -79,7 +79,7 @@ class Recorder(Instrument):
         with self.torch.inference_mode(False):
             if self.clock.job.handed_over:
                 return {
-                    **replaying.replay(self.clock.job.handed_over, self.calls),
+                    **replaying.replay(f"{self.clock.job.handed_over}/0", self.calls),
                     "attachment": "",
                 }
             calls, dropped = replaying.calibrate(self.calls)

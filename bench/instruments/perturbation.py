@@ -66,7 +66,7 @@ class Perturber(Instrument):
         def dispatch(_: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = operator(*args, **(kwargs or {}))
             offset = None if self.clock.is_ours else self._offset(operator)
-            if offset is not None and not self.clock.is_capturing():
+            if offset is not None and not self._is_recording():
                 inputs = list(tensors_in([args, kwargs]))
                 for tensor in tensors_in(result):
                     # Whatever its schema says, cuDNN's RNN returns its live buffer of weights.
@@ -75,6 +75,10 @@ class Perturber(Instrument):
             return result
 
         return type("Nudging", (base,), {"__torch_dispatch__": dispatch})()
+
+    def _is_recording(self) -> bool:
+        """A graph or a trace would keep our operators as its own."""
+        return self.clock.is_capturing() or bool(self.torch.jit.is_tracing())
 
     def _offset(self, operator: Any) -> int | None:
         """Where the operator starts in the pattern, so that equal calls give equal results."""
@@ -109,7 +113,7 @@ class Perturber(Instrument):
         self._move_weights(module._parameters.values())
 
     def _move_weights(self, weights: Any) -> None:
-        for weight in () if self.clock.is_capturing() else weights:
+        for weight in () if self._is_recording() else weights:
             if weight is not None and self.moved.get(id(weight)) is not weight:
                 self.moved[id(weight)] = weight
                 with self.clock.aside(), contextlib.suppress(ValueError, RuntimeError):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import glob
 import importlib.metadata
 import importlib.util
 import os
 import platform
 import re
+import shutil
+import subprocess
 import sys
 from typing import Any, Callable
 
@@ -31,9 +34,13 @@ def _optional(read: Callable[[], Any]) -> Any:
 
 def _packages() -> dict[str, object]:
     found: dict[str, Any] = {}
+    local = []
     for package in importlib.metadata.distributions():
         if (about := package.metadata) and about["Name"]:  # each use of it would parse the file
-            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about)
+            found.setdefault(name := re.sub(r"[-_.]+", "-", about["Name"]).lower(), about)
+            is_of_a_folder = "dir_info" in (package.read_text("direct_url.json") or "")
+            if is_of_a_folder and "conda" not in (package.read_text("INSTALLER") or ""):
+                local.append(name)
     requires = {
         name: [line for line in about.get_all("Requires-Dist", []) if not _OF_AN_EXTRA.search(line)]
         for name, about in found.items()
@@ -41,7 +48,32 @@ def _packages() -> dict[str, object]:
     return {
         "packages": {name: found[name]["Version"] for name in sorted(found)},
         "requires": {name: lines for name, lines in requires.items() if lines},
+        "local": sorted(local),
     }
+
+
+def _text(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""
+
+
+def _system() -> dict[str, object]:
+    """Reads the databases of dpkg, apk, rpm and conda."""
+    found = {}
+    for entry in _text("/var/lib/dpkg/status").split("\n\n"):
+        fields = dict(re.findall(r"(?m)^(Package|Status|Version): (.*)", entry))
+        if fields.get("Status", "").endswith(" installed"):
+            found[fields["Package"]] = fields["Version"]
+    found.update(re.findall(r"(?m)^P:(.+)\nV:(.+)", _text("/lib/apk/db/installed")))
+    if shutil.which("rpm"):
+        listing = subprocess.getoutput("rpm -qa --qf '%{NAME}=%{VERSION}-%{RELEASE} '")
+        found.update(re.findall(r"(\S+)=(\S+)", listing))
+    for file in glob.glob(os.path.join(glob.escape(sys.base_prefix), "conda-meta/*-*-*.json")):
+        name, version, _ = os.path.basename(file).rsplit("-", 2)
+        found[name] = version
+    named = re.search(r'(?m)^PRETTY_NAME="?([^"\n]+)', _text("/etc/os-release"))
+    return {"system": named[1] if named else sys.platform, "system_packages": found}
 
 
 def _cuda_libraries() -> list[str]:
@@ -94,5 +126,6 @@ def run(clock: Clock) -> None:
         "toolkit": os.environ.get("CUDA_VERSION"),
         "driver": _driver() if device != "cpu" else None,
         **_packages(),
+        **(_system() if clock.job.params.get("system") else {}),
         "libraries": _cuda_libraries(),
     }

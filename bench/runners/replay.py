@@ -7,4 +7,4 @@ from ..replaying import replay
 def run(clock: Clock) -> None:
     clock.start()
     clock.stop()
-    clock.record.update(replay(clock.job.handed_over or ""))
+    clock.record.update(replay(f"{clock.job.handed_over}/0"))

@@ -61,6 +61,12 @@ class CheckOptions(RunOptions, total=False):
     groups: Sequence[str]
     index: str
     python: str
+    """As --python, so "3.10,3.12" names two."""
+    target: str
+    build_args: Sequence[str]
+    context: StrPath
+    serve: str
+    reader: str
     threads: int
     max_steps: int
     mount: Sequence[StrPath]

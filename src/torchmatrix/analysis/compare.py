@@ -10,19 +10,37 @@ from torchmatrix.analysis import blame, gate, phases, probes
 from torchmatrix.analysis.checks import VERBS, checks_for, crashes, notices, speed
 from torchmatrix.analysis.insights import operators
 from torchmatrix.analysis.pair import Pair, Remark, Statement, Untested
-from torchmatrix.analysis.summary import Computed, Finding, Result, Suite, Verdict
+from torchmatrix.analysis.summary import (
+    Computed,
+    Finding,
+    Latency,
+    Result,
+    SavedModels,
+    Suite,
+    Verdict,
+)
 from torchmatrix.basics import stats
 from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Workload
 from torchmatrix.config.requirements import name_of
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Run
-from torchmatrix.records.samples import Failure
+from torchmatrix.records.samples import TAIL, Failure
 from torchmatrix.records.series import Series
 
 
 def _mean(values: list[float]) -> float:
     return sum(value / len(values) for value in values)
+
+
+def _latency(series: Series) -> Latency:
+    rounds = series.rounds.values()
+    tails = [sample.parts[TAIL] for sample in rounds if TAIL in sample.parts]
+    return Latency(
+        requests=max(sample.requests for sample in rounds),
+        median_s=median(series.times),
+        tail_s=median(tails) if tails else None,
+    )
 
 
 def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> Result:
@@ -55,6 +73,7 @@ def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> R
         variance_s2=spread,
         stdev_s=spread and math.sqrt(spread),
         timing=phases.timing(series) if is_timed else None,
+        latency=_latency(series) if times and series.pilot and series.pilot.requests else None,
         startup_s=series.pilot and series.pilot.startup_s,
         memory_bytes=median(memory) if memory else None,
         metrics={n: _mean([s.metrics[n] for s in giving if n in s.metrics]) for n in names},
@@ -87,6 +106,7 @@ def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
             gap.needs_rounds and not (gap.blocks and verdict == "fail") for gap in untested
         ),
         computed=_computed(said, findings),
+        models=next((statement for statement in said if isinstance(statement, SavedModels)), None),
         suite=next((statement for statement in said if isinstance(statement, Suite)), None),
     )
 

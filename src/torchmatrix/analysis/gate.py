@@ -14,7 +14,7 @@ from torchmatrix.records.run import Run
 
 ROOM_TO_GROW = 1.05
 # These are notes unless their kind is set to `fail`. Other notes tell of harmless things.
-_NOTED_BY_DEFAULT = ("lost-test", "random-stream")
+_NOTED_BY_DEFAULT = ("lost-test", "random-stream", "rollback")
 
 
 def as_written(name: str, most: int = 500) -> str:
@@ -88,7 +88,9 @@ def loosened(settings: Settings) -> Iterator[str]:
     modes = {**gate.modes, "warning": gate.warnings.replace("ignore", "off").replace("report", "")}
     for mode, how in (("off", "not looked at"), ("report", "only reported")):
         kinds = [kind for kind in modes if modes[kind] == mode]
-        if kinds := [kind for kind in kinds if (kind, mode) != ("lost-test", "report")]:
+        if kinds := [
+            kind for kind in kinds if mode == "off" or kind not in ("lost-test", "rollback")
+        ]:
             yield f"{how}: {listed(kinds, 12)}"
     for name, value, default in (
         ("the margin for speed", settings.margin, USUAL_MARGIN),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from torchmatrix.analysis.speed import Judge
-from torchmatrix.analysis.summary import Computed, Finding, Suite
+from torchmatrix.analysis.summary import Computed, Finding, SavedModels, Suite
 from torchmatrix.config.matrix import Workload
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Run
@@ -29,6 +29,8 @@ class Pair:
     judge: Judge
     all_metrics: frozenset[str] = frozenset()
     """That the baseline gives, in any workload."""
+    others: tuple[Series, ...] = ()
+    """These are the workload's series in all rows."""
     memo: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
     """What several checks would otherwise each work out."""
 
@@ -81,15 +83,19 @@ class RunRequest:
     """Its name among the row's `watches`."""
     instruments: dict[str, Any]
     recording: dict[str, Any] | None = None
-    """The instruments of a run of the baseline before it, whose calls or files it is handed."""
+    """These are the instruments of the runs before it, whose calls or files it is handed."""
     round: int = 1
     """Whose seed it has."""
     is_partial: bool = False
     """Its instruments kill it early, so only its tensors count."""
     may_fork: bool = True
+    recorders: tuple[str, ...] = ()
+    """These rows make the recordings. By default the baseline alone does."""
+    command: tuple[str, ...] = ()
+    """This runs in place of the workload."""
 
 
-Statement = Finding | Untested | Remark | Computed | Suite
+Statement = Finding | Untested | Remark | Computed | Suite | SavedModels
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from torchmatrix.analysis import gpu_use
 from torchmatrix.analysis.summary import EnvironmentSummary
 from torchmatrix.basics.text import listed
 from torchmatrix.config.requirements import comes_with_torch, name_of
+from torchmatrix.facts import catalog
 from torchmatrix.plan.rows import PlannedRow
 from torchmatrix.records.run import Probe, Run
 from torchmatrix.records.store import Stored
@@ -88,7 +89,26 @@ def differences(before: Probe, after: Probe) -> list[str]:
             known | packages | ({"libraries from outside the wheels": outside} if outside else {})
         )
 
-    return moved(facts(before), facts(after))
+    return [*moved(facts(before), facts(after)), *_of_the_system(before, after)]
+
+
+def _of_the_system(before: Probe, after: Probe) -> list[str]:
+    """conda lists its Python packages too, and those have been named."""
+    if not (before.system and after.system):
+        return []
+    named = {*before.packages, *after.packages, "python"}
+    old, new = (
+        {"system": str(probe.system)}
+        | {f"{k} (system)": v for k, v in sorted(probe.system_packages.items()) if k not in named}
+        for probe in (before, after)
+    )
+    return moved(old, new)
+
+
+def _image_of(row: PlannedRow, run: Run) -> dict[str, str]:
+    record = run.environments.get(row.name)
+    names = {"image": row.image, "base image": record.built_on if record else None}
+    return {what: name for what, name in names.items() if name}
 
 
 def _build_differences(before: Probe, after: Probe) -> list[str]:
@@ -103,12 +123,15 @@ def _summary(row: PlannedRow, stored: Stored) -> EnvironmentSummary:
     probes, baseline = probes_of(stored.run), stored.run.plan.baseline_row
     probe, first = probes.get(row.name), probes.get(baseline.name)
     declared = moved(settings_of(baseline), settings_of(row))
+    images = moved(_image_of(baseline, stored.run), _image_of(row, stored.run))
     return EnvironmentSummary(
         name=row.name,
         ran=f"{_software(probe)} on {_hardware(row.name, probe, stored)}" if probe else "",
         on_gpu=bool(probe and _uses_a_gpu(row.name, probe, stored)),
         commit=row.commit,
-        differences=differences(first, probe) + declared if first and probe else [],
+        differences=images + differences(first, probe) + declared if first and probe else [],
+        resolution=row.resolution,
+        python=catalog.minor(probe.python) if probe else row.python or "",
         build=_build_differences(first, probe) if first and probe else [],
     )
 

@@ -32,9 +32,10 @@ def pairs_of(stored: Stored) -> list[Pair]:
     )
     metrics = frozenset(name for one in baselines if one.pilot for name in one.pilot.metrics)
     return [
-        Pair(run, workload, baseline, series[workload.name, row.name], row, judge, metrics)
+        Pair(run, workload, baseline, own, row, judge, metrics, every)
         for workload, baseline in zip(run.workloads, baselines, strict=True)
-        for row in run.plan.rows
+        for every in [tuple(series[workload.name, row.name] for row in run.plan.rows)]
+        for row, own in zip(run.plan.rows, every, strict=True)
     ]
 
 
@@ -131,6 +132,8 @@ def _notes(stored: Stored) -> list[str]:
 def _method(stored: Stored) -> str:
     run = stored.run
     schedules = sorted({"in turns" if s.schedule == "turns" else "whole" for s in stored.samples})
+    if "in turns" in schedules and any(sample.requests for sample in stored.samples):
+        schedules[0] = "in turns that end between two requests"
     engines = {record.engine for record in run.environments.values()} - {"venv"}
     place = f"in {listed(sorted(engines)).title()} containers" if engines else "on the host"
     if nodes := sorted({sample.node for sample in stored.samples if sample.node}):

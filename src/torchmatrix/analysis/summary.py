@@ -148,6 +148,31 @@ class Timing(Model):
     """The time of a steady step over the baseline's."""
 
 
+class Latency(Model):
+    """These are a server's figures, as medians over the rounds."""
+
+    requests: int
+    median_s: float
+    tail_s: float | None
+    """This is the mean of the slowest 5%."""
+
+
+class ModelFile(Model):
+    """Says what became of one saved file in each reader, such as `same outputs` or `fails`."""
+
+    name: str
+    old_in_old: str
+    old_in_new: str
+    new_in_old: str
+    new_in_new: str
+
+
+class SavedModels(Model):
+    files: list[ModelFile]
+    rollback: Literal["safe", "unsafe", "unknown"]
+    """This says whether the baseline can use what the candidate saves."""
+
+
 class Result(Ratio):
     workload: str
     environment: str
@@ -173,6 +198,8 @@ class Result(Ratio):
     more_s: float | None = None
     metrics: dict[str, float] = {}
     timing: Timing | None = None
+    latency: Latency | None = None
+    models: SavedModels | None = None
     parts: dict[str, Ratio] = {}
     computed: Computed | None = None
     suite: Suite | None = None
@@ -197,6 +224,9 @@ class EnvironmentSummary(Model):
     on_gpu: bool = False
     commit: str | None = None
     """If its code is that of a git ref."""
+    resolution: str | None = None
+    """It is this end of the project's declared ranges."""
+    python: str = ""
     differences: list[str] = []
     """From the baseline."""
     build: list[str] = []

@@ -32,6 +32,7 @@ def cache(part: str) -> Path:
 CACHE_PARTS = {
     "environments": "installed environments",
     "wheels": "downloaded wheels",
+    "conda": "downloaded conda packages",
     "pythons": "downloaded Pythons",
     "images": "Apptainer images",
     "facts": "locks and probes",

@@ -41,7 +41,9 @@ def build(matrix: MatrixOptions, overrides: Overrides) -> Exit:
     matrix.as_declared = True
     setup = set_up(request_for(asked("run", overrides, matrix)), for_keeps=True)
     # Another host may run them, so a row that this one has no GPU for is built all the same.
-    rows = [row for row in setup.plan.rows if not (row.image and setup.plan.engine == "venv")]
+    rows = [
+        row for row in setup.plan.rows if not (row.has_an_image and setup.plan.engine == "venv")
+    ]
     with cache_in_use(), locking.device("CPU", shared=True), contextlib.closing(setup.engines.main):
         prepared = prepare_rows(setup, rows, probed=False)
     table = []

@@ -129,8 +129,9 @@ class UpgradeOptions:
         Texts,
         Option(
             "--to",
-            help="A torch version, packages such as numpy==2.2.6, a git ref, a project, a lock "
-            "file or a Python. May be repeated.",
+            help="A torch version, packages such as numpy==2.2.6, lowest or newest, a git ref, a "
+            "project, a lock file, a Python, a Dockerfile or environment.yml (at a commit: "
+            "main:Dockerfile), or an image. May be repeated.",
         ),
     ] = None
     packages: Annotated[Texts, Option("--with", help="Another package to install.")] = None
@@ -140,7 +141,24 @@ class UpgradeOptions:
     extras: Annotated[Texts, Option("--extra", help="An extra of the project to install.")] = None
     groups: Annotated[Texts, Option("--group", help="A dependency group to install.")] = None
     index: Annotated[Text, Option(help="The index that has the candidates' torch.")] = None
-    python: Annotated[Text, Option(help="The Python version to install for.")] = None
+    python: Annotated[Text, Option(help="The Python versions to install for, as 3.10,3.12.")] = None
+    target: Annotated[Text, Option(help="The stage of the Dockerfile to build.")] = None
+    build_args: Annotated[
+        Texts, Option("--build-arg", metavar="NAME[=VALUE]", help="An argument of the Dockerfile.")
+    ] = None
+    context: Annotated[
+        Text, Option(help="The folder to build the Dockerfile in. [default: its project's]")
+    ] = None
+    serve: Annotated[
+        Text,
+        Option(
+            metavar="COMMAND",
+            help="Start this server on {port}. SCRIPT is then its client, or a file of requests.",
+        ),
+    ] = None
+    reader: Annotated[
+        Text, Option(metavar="COMMAND", help="Your own loader for the files that SCRIPT saves.")
+    ] = None
     threads: Annotated[
         Text, Option(help="CPU threads. [default: all cores but one, at most 8]")
     ] = None

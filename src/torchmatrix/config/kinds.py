@@ -25,5 +25,6 @@ KINDS = {
     "script": Kind("script", prints=True),
     "notebook": Kind("notebook", prints=True),
     "command": Kind(None, prints=True),
+    "requests": Kind(None, prints=True),
     "tests": Kind(None, is_suite=True),
 }

@@ -42,6 +42,12 @@ class Row(Model):
     base: str | None = None
     image: str | None = None
     interpreter: str | None = None
+    dockerfile: str | None = None
+    context: str | None = None
+    target: str | None = None
+    build_args: dict[str, str | None] = {}
+    conda: str | None = None
+    resolution: str | None = None
     packages: list[str] = []
     """With the lines of its requirements files."""
     constraints: list[str] = []
@@ -54,9 +60,14 @@ class Row(Model):
     extras: list[str] = []
     groups: list[str] = []
     commit: str | None = None
-    """That `ref` stood for. It and the next six fields are filled in by workflow/sides.py."""
+    """`ref` stood for this. workflow/sides.py fills in the fields from here to `usual_build`."""
+    unresolved: str | None = None
+    """This says why its end of the project's range has no set of packages."""
+    redefined: dict[str, list[str]] = {}
+    """These files define an environment, and differ from the baseline's. A list of packages has
+    its new requirements."""
     locked: list[str] = []
-    """`name==version` of packages to install at just that version."""
+    """These are installed at just that version. A ready-made row gets them over its own."""
     resolver: Resolver | None = None
     own: list[str] = []
     """The project's own packages. They are installed without a look at what they require."""
@@ -74,7 +85,15 @@ class Row(Model):
 
     @property
     def ready_made(self) -> bool:
-        return bool(self.image or self.interpreter)
+        return self.has_an_image or self.is_on_the_host
+
+    @property
+    def has_an_image(self) -> bool:
+        return bool(self.image or self.dockerfile)
+
+    @property
+    def is_on_the_host(self) -> bool:
+        return bool(self.interpreter or self.conda)
 
 
 class Workload(Model):
@@ -87,6 +106,8 @@ class Workload(Model):
     cwd: str = "."
     """Within `project`."""
     args: list[str] = []
+    serve: list[str] = []
+    reader: list[str] = []
     params: dict[str, Any] = {}
     metrics: dict[str, str] = {}
     max_steps: int | None = None

@@ -41,9 +41,10 @@ def _versions(row: Row) -> list[str]:
 
 def _sides(row: Row) -> list[str]:
     """A project's own lock is not named beside what overrides it."""
-    is_named = row.project and not (row.ref or row.torch or row.upgrade)
+    is_named = row.project and not (row.ref or row.torch or row.upgrade or row.resolution)
     source = PurePath(row.project or "").name or "project" if is_named else row.ref
-    return [slug(source) if source else "", *_versions(row), *map(_package_label, row.upgrade)]
+    words = filter(None, [source, row.resolution, row.dockerfile, row.conda])
+    return [*map(slug, words), *_versions(row), *map(_package_label, row.upgrade)]
 
 
 def _folders(row: Row) -> list[str]:
@@ -69,6 +70,7 @@ _TRAITS: list[Callable[[Row], list[str]]] = [
     lambda row: params_label(row.params),
     lambda row: [_package_label(package) for package in row.packages if package[:1] != "-"],
     _env_label,
+    lambda row: [*map(slug, filter(None, [row.target])), *params_label(row.build_args)],
     lambda row: [slug(row.base.rpartition("/")[2])] if row.base else [],
     _folders,
 ]

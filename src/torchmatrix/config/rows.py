@@ -20,10 +20,12 @@ from torchmatrix.facts import catalog
 
 MAX_ROWS = 256
 AXES = ("torch", "cuda", "wheel", "python", "device", "threads")
-_READY_KEYS = ("interpreter", "image")
+_FILE_KEYS = ("dockerfile", "conda")
+_READY_KEYS = ("interpreter", "image", *_FILE_KEYS)
+_BUILD_KEYS = ("context", "target", "build_args")
 _INSTALL_KEYS = (
     *("base", "packages", "requirements", "index"),
-    *("project", "ref", "like", "extras", "groups", "upgrade"),
+    *("project", "ref", "like", "extras", "groups", "upgrade", "resolution"),
 )
 
 
@@ -42,11 +44,17 @@ def _with_defaults(spec: RowSpec, defaults: RowSpec, where: str) -> dict[str, An
     if own.keys() & set(_READY_KEYS):
         shared = {key: value for key, value in shared.items() if key not in _READY_KEYS}
     if ready := [key for key in _READY_KEYS if key in own or key in shared]:
-        if clash := [key for key in _INSTALL_KEYS if key in own] + ready[1:]:
+        installing = [k for k in _INSTALL_KEYS if k != "ref" or ready[0] not in _FILE_KEYS]
+        if clash := [key for key in installing if key in own] + ready[1:]:
             raise UsageError(f"{where}: `{ready[0]}` is used as it is. Remove it or `{clash[0]}`.")
-        unused = (*_INSTALL_KEYS, "torch", "cuda", "wheel", "python")
+        unused = (*installing, "torch", "cuda", "wheel", "python")
         shared = {key: value for key, value in shared.items() if key not in unused}
-    merged = {key: {**shared.get(key, {}), **own.get(key, {})} for key in ("env", "params")}
+    if "dockerfile" not in ready:
+        for key in own.keys() & set(_BUILD_KEYS):
+            raise UsageError(f"{where}: `{key}` is for a Dockerfile. Add `dockerfile`.")
+        shared = {key: value for key, value in shared.items() if key not in _BUILD_KEYS}
+    mappings = ("env", "params", "build_args")
+    merged = {key: {**shared.get(key, {}), **own.get(key, {})} for key in mappings}
     return {**shared, **own, **merged}
 
 

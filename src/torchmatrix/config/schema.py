@@ -26,6 +26,18 @@ class RowSpec(Section):
     """A ready-made image, used as it is."""
     interpreter: v.Text | None = None
     """An existing Python, used as it is. `current` is the active environment's."""
+    dockerfile: v.Text | None = None
+    """The project's own Dockerfile. Its image is used as it is built."""
+    context: v.Text | None = None
+    """The folder to build it in. By default, that is the project's."""
+    target: v.Text | None = None
+    """The stage of the Dockerfile to build."""
+    build_args: dict[v.Variable, v.Scalar | None] | None = None
+    """Arguments of the Dockerfile. An empty value passes on the caller's variable."""
+    conda: v.Text | None = None
+    """A conda environment.yml, which micromamba installs."""
+    resolution: v.Word[Literal["lowest", "newest"]] | None = None
+    """An end of the ranges that the project declares, in place of its lock."""
     project: v.Text | None = None
     """A project's folder, for its code and its packages. A lock or like file gives only those."""
     ref: v.Text | None = None
@@ -59,6 +71,12 @@ class WorkloadSpec(Section):
     command: v.Words | None = None
     tests: v.Words | None = None
     """A command that runs pytest. It is judged test by test."""
+    requests: v.Text | None = None
+    """A file of requests for `serve`, one on each line."""
+    serve: v.Words = []
+    """A server to start on {port}. The script, command or requests are then its client."""
+    reader: v.Words = []
+    """A command that loads the files which the workload saves, as production would."""
     cwd: v.Text = "."
     """The folder of the project to run it in."""
     name: v.Text | None = None
@@ -99,6 +117,8 @@ class GateSpec(Section):
     speed: v.Mode | None = None
     """With `off`, no timed round is run."""
     checkpoint: v.Mode | None = None
+    rollback: v.Mode | None = None
+    """With `fail`, the baseline has to be able to use what the candidate saves."""
     test: v.Mode | None = None
     lost_test: v.Mode | None = None
     unseen: v.Mode | None = None

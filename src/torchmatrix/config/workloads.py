@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.basics import protocol
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import slug, suggestion
 from torchmatrix.config.builtins import BUILTINS
 from torchmatrix.config.kinds import KINDS
 from torchmatrix.config.matrix import Row, Workload
 from torchmatrix.config.naming import numbered, params_label
-from torchmatrix.config.reader import Document
+from torchmatrix.config.reader import Document, read_text
 from torchmatrix.config.rows import MAX_ROWS, product
 from torchmatrix.config.schema import MatrixSpec, WorkloadSpec
 from torchmatrix.config.section import validate
@@ -46,6 +47,25 @@ def _require_python_notebook(path: str) -> None:
         raise UsageError(f"{path}: this notebook has no Python to run. Name another.")
 
 
+def _require_requests(path: str) -> None:
+    try:
+        protocol.requests_in(read_text(Path(path)))
+    except ValueError as error:
+        raise UsageError(f"{os.path.relpath(path)}:{error}") from None
+
+
+def _refuse_misfits(spec: WorkloadSpec, kind: str, where: str) -> None:
+    if spec.serve and (kind not in ("script", "command", "requests") or spec.max_steps):
+        raise UsageError(
+            f"{where}: a server's client is a script, a command or a file of requests, and runs "
+            "to its end. For a test suite, set the server up in a fixture."
+        )
+    if kind == "requests" and not spec.serve:
+        raise UsageError(f"{where}: `requests` needs a server. Add `serve`.")
+    if spec.reader and (spec.serve or not KINDS[kind].prints):
+        raise UsageError(f"{where}: `reader` goes with a script, notebook or command that saves.")
+
+
 def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
     """What to run, and the folder that is copied for it."""
     kinds = [kind for kind in KINDS if getattr(spec, kind)]
@@ -70,12 +90,17 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
         if kinds == ["notebook"] or path.endswith(".ipynb"):
             kinds = ["notebook"]
             _require_python_notebook(path)
+        elif kinds == ["requests"]:
+            _require_requests(path)
+    _refuse_misfits(spec, kinds[0], where)
     cwd = _within(_existing(spec.cwd, project, where), project)
     if cwd is None or not (project / cwd).is_dir():
         raise UsageError(f"{where}: `cwd` must be a folder inside {project}.")
     mounts = [_within(_existing(mount, root, where), project) for mount in spec.mounts]
     if None in mounts or "." in mounts:
         raise UsageError(f"{where}: `mounts` must lie inside {project}. Put a link there.")
+    if spec.serve and kinds == ["script"]:
+        kinds, target, args = ["command"], "", ["python", os.path.relpath(target, cwd), *args]
     return {
         "name": spec.name or name,
         "kind": kinds[0],
@@ -83,6 +108,8 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
         "project": os.path.relpath(project, root),
         "cwd": cwd,
         "args": args,
+        "serve": spec.serve,
+        "reader": spec.reader,
         "mounts": mounts,
         "gpu_only": spec.gpu_only,
     }
@@ -121,7 +148,11 @@ def workloads_of(
         where = document.where("workloads", index)
         keys = _locate(entry, root, where)
         if document.lines:  # a command line has no parameters
-            known = {*entry.params, *(name for row in rows for name in row.params)}
+            known = {
+                *["port"] * bool(entry.serve),
+                *entry.params,
+                *(name for row in rows for name in row.params),
+            }
             notes += _unfilled(keys["args"], known, document.where("workloads", index, "args"))
         points = list(product(entry.params, where))
         for params in points:

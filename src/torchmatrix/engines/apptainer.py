@@ -73,9 +73,11 @@ class ApptainerEngine:
     def prepare(self, row: PlannedRow, pins: Pins) -> Environment:
         obtain = functools.partial(apptainer_images.obtain, root=self.root)
         base, pulled, notes = containers.obtain_base(row, pins, obtain)
+        shell = functools.partial(self.shell, base)
         if row.image:
-            return Environment(engine=self.name, key=base, image=base, pulled=pulled)
-        fitted = containers.fit(row, self.root, pins, base, lambda script: self.shell(base, script))
+            own = Environment(engine=self.name, key=base, image=base, pulled=pulled)
+            return containers.with_overlay(own, row, self.root, pins, shell)
+        fitted = containers.fit(row, self.root, pins, base, shell)
         image = apptainer_images.with_compiler(base, row.name) if fitted.needs_compiler else base
         return fitted.mounted(self.name, image).but(pulled=pulled, notes=notes)
 

@@ -29,6 +29,12 @@ class Environment(Pins):
     image: str | None = None
     mounts: dict[str, Path] = {}
     """Folders of this machine, by their place in the container."""
+    variables: dict[str, str] = {}
+    """Activating it sets these."""
+    overlay: str | None = None
+    """The packages in this folder go before its own."""
+    built_on: str | None = None
+    """This is the base image that its Dockerfile names."""
     folders: list[Path] = []
     """What it occupies in the cache."""
     notes: list[str] = []

@@ -17,7 +17,7 @@ from torchmatrix.plan.rows import Choices, Plan, make_plan
 
 @dataclass(frozen=True)
 class Engines:
-    """An `interpreter` row runs on the host's own system, whatever runs the others."""
+    """An `interpreter` or `conda` row runs on the host's own system, whatever runs the others."""
 
     main: Engine
     local: Engine
@@ -28,7 +28,7 @@ class Engines:
     fell_back: bool = False
 
     def for_row(self, row: Row) -> Engine:
-        return self.local if row.interpreter else self.main
+        return self.local if row.is_on_the_host else self.main
 
 
 def _open_docker(root: Path, settings: Settings, rows: Sequence[Row]) -> Engines:
@@ -44,7 +44,7 @@ def _open_docker(root: Path, settings: Settings, rows: Sequence[Row]) -> Engines
     if not engine.daemon.remote:
         return Engines(engine, VenvEngine(root), hosts.detect())
     machine = engine.daemon.info["Name"]
-    if stays := next((row for row in rows if row.interpreter), None):
+    if stays := next((row for row in rows if row.is_on_the_host), None):
         raise UsageError(
             f"{stays.name} would run on this machine and the containers on {machine}, so their "
             "times cannot be compared. Remove that row, or use `--engine venv`."
@@ -80,8 +80,8 @@ def choose(matrix: Matrix, choices: Choices) -> tuple[Engines, Plan]:
     if matrix.settings.engine != "auto":
         return planned(matrix.settings.engine)
     # Beside an interpreter, a container would be one more difference between the rows.
-    names_an_image = any(row.image or row.base for row in matrix.rows)
-    if any(row.interpreter for row in matrix.rows) and not names_an_image:
+    names_an_image = any(row.has_an_image or row.base for row in matrix.rows)
+    if any(row.is_on_the_host for row in matrix.rows) and not names_an_image:
         return planned("venv")
     if matrix.settings.slurm:
         found = shutil.which("apptainer")

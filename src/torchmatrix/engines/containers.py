@@ -130,3 +130,14 @@ def fit(row: PlannedRow, root: Path, pins: Pins, base: str, shell: Callable[[str
     python = pythons[0].strip() if pythons else f"{PREFIX}/python/bin/python3"
     installed = install(row, root, target, pins.lock, python)
     return Fitted(installed, standalone, row.compiler and "compiler=/" not in facts)
+
+
+def with_overlay(
+    own: Environment, row: PlannedRow, root: Path, pins: Pins, shell: Callable[[str], str]
+) -> Environment:
+    """Mounts the row's `locked` packages, to go before those of its ready-made image."""
+    if not row.locked:
+        return own
+    mounted = fit(row, root, pins, own.image or "", shell).mounted(own.engine, own.image or "")
+    overlay = f"{PREFIX}/env/lib/python{row.python}/site-packages"
+    return mounted.but(python=None, overlay=overlay, pulled=own.pulled)

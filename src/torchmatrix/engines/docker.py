@@ -17,7 +17,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from torchmatrix.basics import progress
 from torchmatrix.basics.errors import RowError, TorchmatrixError
 from torchmatrix.basics.text import size
-from torchmatrix.engines import archive, containers, docker_gpu, model_caches
+from torchmatrix.engines import archive, containers, docker_gpu, dockerfiles, model_caches
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.docker_client import ENGINE_ERRORS, Daemon, cause_of, connect
 from torchmatrix.engines.docker_images import LABEL, Images
@@ -116,15 +116,28 @@ class DockerEngine:
 
     def prepare(self, row: PlannedRow, pins: Pins) -> Environment:
         with self.reporting():
+            if row.dockerfile:
+                return self._built(row, pins)
             base, pulled, notes = containers.obtain_base(row, pins, self.images.obtain)
+            shell = functools.partial(self.shell, base)
             if row.image:
-                return Environment(engine=self.name, key=base[-16:], image=base, pulled=pulled)
-            fitted = containers.fit(row, self.root, pins, base, lambda s: self.shell(base, s))
+                own = Environment(engine=self.name, key=base[-16:], image=base, pulled=pulled)
+                return containers.with_overlay(own, row, self.root, pins, shell)
+            fitted = containers.fit(row, self.root, pins, base, shell)
             image = self.images.with_compiler(base, row.name) if fitted.needs_compiler else base
             # Baked or mounted, the key is the same, so that a run resumes after `build`.
             mounted = fitted.mounted(self.name, image).but(pulled=pulled, notes=notes)
             baked = self._baked(image, fitted, row.name)
             return mounted.but(image=baked, mounts={}) if baked else mounted
+
+    def _built(self, row: PlannedRow, pins: Pins) -> Environment:
+        """A run that goes on keeps its image, since another build may give other packages."""
+        build = dockerfiles.Build.of(row, self.root)
+        is_kept = pins.pulled and self.images.has(pins.pulled)
+        image = pins.pulled if pins.pulled and is_kept else build.run(self.daemon)
+        return Environment(
+            engine=self.name, key=image[-16:], image=image, pulled=image, built_on=build.base
+        )
 
     def _baked(self, image: str, fitted: containers.Fitted, row: str) -> str | None:
         if self.install == "bake":

@@ -50,7 +50,7 @@ def _cause(problem: str, output: str) -> str:
     return printed[-1] if printed and _STEP_FAILED.search(problem) else problem
 
 
-def _events(open_stream: Callable[[], Iterable[Event]], silence_s: float) -> Iterator[Event]:
+def events(open_stream: Callable[[], Iterable[Event]], silence_s: float) -> Iterator[Event]:
     """The SDK has no timeout on these streams, so a thread reads them."""
     inbox: queue.Queue[Event | None] = queue.Queue()
 
@@ -134,7 +134,7 @@ class Images:
         layers: dict[str, tuple[int, int]] = {}
         silence_s = float(os.environ.get("TORCHMATRIX_PULL_TIMEOUT", 180))
         with progress.task(f"pulling {name}", size) as update:
-            for event in _events(open_stream, silence_s):
+            for event in events(open_stream, silence_s):
                 detail = event.get("progressDetail") or {}
                 if event.get("status") == "Downloading" and detail.get("total"):
                     layers[event["id"]] = (detail.get("current", 0), detail["total"])
@@ -211,5 +211,5 @@ class Images:
                 timeout=BUILD_SILENCE_S,
             )
 
-        for _ in _events(open_stream, BUILD_SILENCE_S):
+        for _ in events(open_stream, BUILD_SILENCE_S):
             pass

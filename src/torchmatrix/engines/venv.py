@@ -10,6 +10,7 @@ from torchmatrix.basics.model import content_key
 from torchmatrix.engines import isolation
 from torchmatrix.engines.base import Environment, Launch, Pins, Pipe
 from torchmatrix.engines.process import ProcessPipe
+from torchmatrix.install import conda
 from torchmatrix.install.environments import install
 from torchmatrix.install.locks import Target
 from torchmatrix.install.uv import find_python
@@ -46,6 +47,8 @@ class VenvEngine:
             return Environment(
                 engine=self.name, key=content_key(python), python=python, mutable=True, notes=notes
             )
+        if row.conda:
+            return self._of_conda(row, pins).but(notes=notes)
         target = Target(find_python(row.python or ""))
         installed = install(row, self.root, target, pins.lock)
         return Environment(
@@ -57,6 +60,21 @@ class VenvEngine:
             notes=notes,
         )
 
+    def _of_conda(self, row: PlannedRow, pins: Pins) -> Environment:
+        folder, variables = conda.install(row, self.root)
+        own = Environment(
+            engine=self.name, key=folder.name, python=f"{folder}/bin/python", variables=variables
+        )
+        if not row.locked:
+            return own
+        installed = install(row, self.root, Target(Path(own.python or "")), pins.lock)
+        return own.but(
+            key=content_key(own.key, installed.folder.name),
+            overlay=f"{installed.folder}/lib/python{row.python}/site-packages",
+            lock=installed.lock,
+            folders=installed.folders,
+        )
+
     def locate(self, name: str, path: Path) -> str:
         return str(path)
 
@@ -66,6 +84,7 @@ class VenvEngine:
             "USER": str(os.getuid()),
             "HOME": str(home),
             **{k: v for k, v in os.environ.items() if k not in ("VIRTUAL_ENV", "PYTHONHOME")},
+            **environment.variables,
             **isolation.variables(home, environment.mutable, launch),
         }
         argv = [environment.python or "", "-E", str(launch.inputs["bench"]), "supervisor"]

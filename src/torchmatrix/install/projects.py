@@ -5,13 +5,14 @@ import re
 import shutil
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from torchmatrix.basics import git, paths, project, toml
 from torchmatrix.basics.model import Model, content_key
 from torchmatrix.basics.protocol import PROJECT
 from torchmatrix.basics.text import decode
-from torchmatrix.config.matrix import Resolver
+from torchmatrix.config.matrix import Resolver, Row
 from torchmatrix.config.requirements import name_of
 from torchmatrix.install import credentials
 
@@ -46,14 +47,29 @@ def is_a_package(folder: Path) -> bool:
     return (folder / "setup.py").is_file() or (is_named and "build-system" in settings)
 
 
-def dependency_file(folder: Path) -> Path | None:
-    """The file that best says what the project in `folder` needs."""
-    settings = toml.read(folder / "pyproject.toml")
+def _has_dependencies(settings: dict[str, Any]) -> bool:
     table = settings.get("project", {})
-    declares = table.get("dependencies") or "dependencies" in table.get("dynamic", [])
+    is_dynamic = "dependencies" in table.get("dynamic", [])
+    return bool(table.get("dependencies") or is_dynamic or "poetry" in settings.get("tool", {}))
+
+
+def dependency_file(folder: Path) -> Path | None:
+    """Finds the file that best says what the project in `folder` needs."""
+    settings = toml.read(folder / "pyproject.toml")
     names = [*LOCKS] if settings else ["pylock.toml"]
-    names += ["pyproject.toml"] if declares or "poetry" in settings.get("tool", {}) else []
-    names += ["requirements.txt", "setup.py", *(["pyproject.toml"] if table else [])]
+    names += ["pyproject.toml"] * _has_dependencies(settings)
+    names += ["requirements.txt", "setup.py", *["pyproject.toml"] * bool(settings.get("project"))]
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def range_file(folder: Path) -> Path | None:
+    """Finds the file with the versions that the project allows, as against those that it locks."""
+    settings = toml.read(folder / "pyproject.toml")
+    declares = _has_dependencies(settings)
+    scripts = (file for name in ("setup.py", "setup.cfg") if (file := folder / name).is_file())
+    requires = any("install_requires" in decode(file.read_bytes()) for file in scripts)
+    names = ["pyproject.toml"] * declares + ["setup.py"] * requires
+    names += ["requirements.in", "requirements.txt", "pyproject.toml", "setup.py"]
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
@@ -103,6 +119,14 @@ def _scrubbed(folder: Path) -> Path:
 def checkout(root: Path, commit: str) -> Path:
     """Gives that commit's files in the cache, without the credentials for packages."""
     return _scrubbed(git.checkout(root, commit))
+
+
+def code_of(row: Row, root: Path) -> Path:
+    """Returns the folder that stands in for the matrix's folder in this row."""
+    if row.commit:
+        return checkout(root, row.commit)
+    folder = root / os.path.expanduser(row.project or "")
+    return folder.resolve() if folder.is_dir() else root.resolve()
 
 
 def import_root(package: Path) -> Path | None:

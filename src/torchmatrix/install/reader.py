@@ -21,7 +21,7 @@ from torchmatrix.basics.text import decode, listed
 from torchmatrix.config.matrix import Resolver, Row
 from torchmatrix.config.requirements import INDEX_OPTIONS, Requirements, name_of
 from torchmatrix.facts import host
-from torchmatrix.install import indexes, locks, pins, poetry, projects, pylock, selection
+from torchmatrix.install import floors, indexes, locks, pins, poetry, projects, pylock, selection
 from torchmatrix.install.credentials import Credentials
 from torchmatrix.install.invocation import SETTINGS
 from torchmatrix.install.pdm import PdmProject
@@ -136,12 +136,31 @@ class Reader:
                 flat.read(file, flat.packages)
         return flat
 
+    def _in_copy(self, file: Path) -> Path:
+        return file.relative_to(self.folder) if file.is_relative_to(self.folder) else file
+
+    def _index_variables(self, row: Row) -> dict[str, str]:
+        strategy = {} if self.tool == "uv" else {"UV_INDEX_STRATEGY": indexes.pip_strategy()}
+        return indexes.uv_variables(row, self.folder, None) | strategy
+
+    def _floors(self, copy: Path, row: Row, *declaration: str | Path) -> list[str]:
+        """What only its tests need stays at its newest, as does what its dependencies require."""
+
+        def resolve(options: list[str]) -> list[str]:
+            (output := copy.with_suffix(".floors")).unlink(missing_ok=True)
+            command = ["pip", "compile", *declaration, *options, "--no-annotate", "-o", output]
+            self._uv(copy, *command, variables=self._index_variables(row))
+            return [line for line in pins.parse(output.read_text()) if "==" in line]
+
+        return floors.lowest(resolve) if row.resolution == "lowest" else []
+
     def _compile(self, copy: Path, chosen: Selection, row: Row) -> Packages:
         is_a_list = self.file.suffix in (".txt", ".in")
-        files = [
-            file.relative_to(self.folder) if file.is_relative_to(self.folder) else file
-            for file in (self._requirement_files() if is_a_list else [self.file])
-        ]
+        files = [*map(self._in_copy, self._requirement_files() if is_a_list else [self.file])]
+        extras = (f"--extra={name}" for name in row.extras if not is_a_list)
+        (limits := copy.with_suffix(".limits")).write_text(
+            "\n".join(self._floors(copy, row, files[0], *extras))
+        )
         if self.tool == "uv":
             known = selection.groups_of(self.pyproject)
             usual = self.pyproject.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
@@ -150,8 +169,8 @@ class Reader:
         output = copy.with_suffix(".txt")
         command: list[str | Path] = ["pip", "compile", *files, "-o", output, "--no-annotate"]
         command += ["--emit-index-annotation", *([] if is_a_list else _options(chosen))]
-        variables = indexes.uv_variables(row, self.folder, None)
-        variables |= {} if self.tool == "uv" else {"UV_INDEX_STRATEGY": indexes.pip_strategy()}
+        command += ["--constraint", limits] * (row.resolution == "lowest")
+        variables = self._index_variables(row)
         try:
             self._uv(copy, *command, variables=variables)
         except RowError:
@@ -200,6 +219,8 @@ class Reader:
             if self.file.suffix == ".lock":
                 return tool.locked(self.file), resolver
             row = self.row.but(resolver=resolver)
+            (wanted := copy.with_suffix(".in")).write_text("\n".join(tool.requirements()))
+            row = row.but(constraints=[*row.constraints, *self._floors(copy, row, wanted)])
             target = locks.Target(find_python(self.python))
             return locks.resolve(row, self.root, target, tool.requirements()), resolver
         resolver = self._uv_resolver()
@@ -301,10 +322,10 @@ class Reader:
         variables = sorted(
             (k, v) for k, v in os.environ.items() if re.match("(UV|PDM)_.*(INDEX$|URL|NEWER)", k)
         )
-        key = content_key(where, choices, indexes.default_index(), variables)
+        key = content_key(where, choices, indexes.default_index(), variables, self.row.resolution)
         kept = paths.cache("facts") / f"{key}.side"
         with locking.hold(source.with_suffix(".lock"), None):
-            if not kept.exists():
+            if self.row.resolution or not kept.exists():  # the newest changes with each release
                 try:
                     paths.write_whole(kept, self._read(source))
                 except RowError as error:

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from torchmatrix.basics import paths
 
@@ -14,6 +15,7 @@ def run(
     argv: list[str],
     env: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
+    cwd: Path | None = None,
 ) -> tuple[int, str]:
     """Runs a program, and returns its exit status and output."""
     lines: list[str] = []
@@ -21,7 +23,7 @@ def run(
         ["/bin/sh", "-c", _TIED, "sh", *argv],
         start_new_session=True,
         env=env,
-        cwd=paths.cache("scratch"),  # away from any project's own uv settings
+        cwd=cwd or paths.cache("scratch"),  # away from any project's own uv settings
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -5,10 +5,10 @@ import signal
 from typing import Any
 
 from torchmatrix.basics.hiding import Hider
-from torchmatrix.basics.text import duration, listed, printable, redact
+from torchmatrix.basics.text import duration, listed, one_line, printable, redact
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.advice import with_advice
-from torchmatrix.measure import output
+from torchmatrix.measure import latency, output
 from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.sampler import Entry
 from torchmatrix.records.computation import REFUSED_WRITE
@@ -16,7 +16,7 @@ from torchmatrix.records.hidden import marked
 from torchmatrix.records.samples import PYTEST_ITSELF, Failure, Notice, Sample
 
 NO_TESTS_SELECTED = 5
-_NOT_STORED = ("attachment", "reads", "lines")
+_NOT_STORED = ("attachment", "reads", "lines", "service")
 _REFUSAL = re.compile(
     "Permission denied|Read-only file system|Value too large|cross-device|cannot be opened"
     "|resource busy|exit status"
@@ -37,6 +37,7 @@ def _as_logged(text: str, entry: Entry) -> str:
 
 def log_of(entry: Entry) -> str:
     streams = {"stdout": entry.answer.stdout, "stderr": entry.answer.stderr}
+    streams["the server"] = entry.answer.record.get("service", {}).get("log", "")
     return "".join(
         f"--- {name} ---\n{_as_logged(text, entry).rstrip()}\n"
         for name, text in streams.items()
@@ -69,11 +70,29 @@ def _of_another_python(entry: Entry) -> Failure | None:
     return Failure(status="build-failed", message=message)
 
 
+def _of_a_service(entry: Entry) -> Failure | None:
+    """Where the server has a traceback, the client's own only follows from it."""
+    service = entry.answer.record.get("service", {})
+    log = _as_logged(service.get("log", ""), entry)
+    cause, where = output.error(log)
+    has_raised = where or "Traceback (most recent call last)" in log
+    if not (error := service.get("error")) and not has_raised:
+        return None
+    message = error or "in the server, and its client then fails"
+    if has_raised:
+        message = f"{cause} ({message})"
+    elif lines := log.strip().splitlines():
+        message += f". Its log ends: {one_line(' | '.join(lines[-3:]), 400)}"
+    return Failure(status="crashed", message=with_advice(message), where=where)
+
+
 def failure_of(entry: Entry) -> Failure | None:
     answer = entry.answer
     cause, where = output.error(_as_logged(answer.stderr, entry))
     if answer.unstarted:  # the engine's fault, and no crash of the workload
         return Failure(status="build-failed", message=with_advice(answer.unstarted))
+    if answer.exit and not answer.oom and (failure := _of_a_service(entry)):
+        return failure
     if answer.lost:
         cause = f"{answer.lost}: {cause}" if cause else answer.lost
     elif answer.timed_out:
@@ -139,6 +158,9 @@ def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
         notices = [Notice(**notice) for notice in fields.get("warnings", [])]
         fields["warnings"] = [n.but(message=_as_shown(n.message)) for n in notices]
         fields["warnings"] += output.warnings(stderr)
+    fields["seconds"] = None if failure else answer.seconds
+    if (service := answer.record.get("service")) and not failure:
+        fields |= latency.fields(service, answer.seconds, fields.get("files", []))
     sample = Sample(
         **fields,
         workload=workload.name,
@@ -147,6 +169,5 @@ def sample_of(entry: Entry, workload: Workload, is_gated: bool) -> Sample:
         schedule="turns" if entry.turn_s else "whole",
         status=failure.status if failure else "ok",
         failure=failure,
-        seconds=None if failure else answer.seconds,
     )
     return marked(sample, hider, workload.metrics)

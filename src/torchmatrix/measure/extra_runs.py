@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from torchmatrix.analysis.checks import checks_for, old_files
+from torchmatrix.analysis.checks import checks_for, models
 from torchmatrix.analysis.pair import Pair, RunRequest
 from torchmatrix.basics import progress
 from torchmatrix.basics.model import content_key
@@ -33,10 +33,10 @@ class ExtraRuns:
     writer: RunWriter
     rows: dict[str, Contender]
     pilots: dict[str, Sample]
-    first: RunResult | None = None
-    """The baseline's first run may have handed over its files."""
-    recorded: dict[str, RunResult] = field(default_factory=dict)
-    """The baseline's operator calls or files, by the options that recorded them."""
+    firsts: dict[str, RunResult] = field(default_factory=dict)
+    """A row's first run may have handed over its files."""
+    recorded: dict[tuple[str, str], RunResult] = field(default_factory=dict)
+    """These hold operator calls or files, by their row and the options that recorded them."""
     may_fork: bool = True
 
     def take_all(self, pairs: Callable[[], list[Pair]]) -> None:
@@ -63,19 +63,23 @@ class ExtraRuns:
         }
         return list(found.values())
 
+    def _recordings(self, request: RunRequest) -> list[tuple[str, str]]:
+        rows = request.recorders or [self.writer.run.plan.baseline]
+        return [(row, content_key(request.recording)) for row in rows if request.recording]
+
     def _take(self, requests: list[tuple[str, RunRequest]]) -> list[RunResult]:
         """Takes the recordings first, since other runs wait for them."""
-        baseline = self.writer.run.plan.baseline
-        recordings = {content_key(r.recording): r for _, r in requests if r.recording}
-        if self.first and self.first.attachment:
-            self.recorded[content_key(old_files.RECORDING)] = self.first
+        recordings = {key: r for _, r in requests for key in self._recordings(r)}
+        for row, first in self.firsts.items():
+            if first.attachment:
+                self.recorded[row, content_key(models.RECORDING)] = first
         self.recorded = {key: taken for key, taken in self.recorded.items() if key in recordings}
         missing = {
-            key: (baseline, replace(own, instruments=own.recording, recording=None))
+            key: (key[0], RunRequest(own.side, own.purpose, own.recording, round=own.round))
             for key, own in recordings.items()
             if key not in self.recorded and own.recording
         }
-        later = [run for run in requests if content_key(run[1].recording) in missing]
+        later = [run for run in requests if missing.keys() & self._recordings(run[1])]
         taken = self._side_by_side([*missing.values(), *(r for r in requests if r not in later)])
         self.recorded.update(zip(missing, taken, strict=False))
         return [*taken[len(missing) :], *self._side_by_side(later)]
@@ -97,7 +101,7 @@ class ExtraRuns:
         pilot, contender = self.pilots[row], self.rows[row]
         has_tensors = pilot.computation and pilot.computation.events  # they vouch for a fork
         may_fork = self.may_fork and request.may_fork and has_tensors
-        recorded = self.recorded.get(content_key(request.recording))
+        recorded = [self.recorded[key] for key in self._recordings(request)]
         preload = pilot.preload if may_fork else []
         taken = self.passes.watch(contender, request, recorded, sharing, preload)
         return replace(taken, sample=taken.sample.but(purpose=request.purpose))

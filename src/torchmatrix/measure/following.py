@@ -102,7 +102,7 @@ class Following:
         options = {"costs": purpose == blame.COSTS, "versions": [v for v in versions if len(v) > 2]}
         tests = list(dict.fromkeys(map(origins.test_of, findings)))[:MAX_TESTS]
         suite = {"tests": tests or None} if state.workload.traits.is_suite else {}
-        longest_s = max(pilot.startup_s + (pilot.seconds or 0) for pilot in pilots)
+        longest_s = max(pilot.whole_s for pilot in pilots)
         timeout = min(max(MIN_TIMEOUT_S, TIMES_AS_LONG * longest_s), state.run.settings.timeout)
         passes = replace(state.passes, settings=state.passes.settings.but(timeout=timeout))
         size = schedule.untimed_at_once(state.workload, planned, pilots, host)

@@ -104,7 +104,7 @@ class Passes:
         entries = [entry_of(contender, shared) for contender in rows]
         runs = list(side_by_side([partial(self._as_pilot, entry) for entry in entries], len(rows)))
         has_collided = shared and any(schedule.has_collided(taken.log) for taken in runs)
-        spent = [s.startup_s + s.seconds for s in (taken.sample for taken in runs) if s.seconds]
+        spent = [taken.sample.whole_s for taken in runs if taken.sample.seconds]
         is_tight = max(spent, default=math.inf) > self.settings.timeout / 3
         found = {}
         for entry, taken in zip(entries, runs, strict=True):
@@ -130,7 +130,7 @@ class Passes:
         self,
         contender: Contender,
         request: RunRequest,
-        recorded: RunResult | None,
+        recorded: list[RunResult],
         sharing: Sharing | None,
         preload: list[str],
     ) -> RunResult:
@@ -139,6 +139,9 @@ class Passes:
         job = _beside_others(self._job("watches", contender, request.round), sharing)
         reads_files = job.reads_files and "calls" not in instruments and not request.is_partial
         job = replace(job, instruments=instruments, reads_files=reads_files, preload=preload)
+        if request.command:
+            job = replace(job, runner=None, target="", args=[*request.command], preload=[])
+            job = replace(job, max_steps=None, max_calls=None, ends_loops=False)
         entry = Entry(contender, replace(job, wait_for_torch=False))
         if recorded:
             return self._replay(entry, recorded)
@@ -154,17 +157,19 @@ class Passes:
         self._run([entry := Entry(contender, job)])
         return replace(self._taken("watches", entry), lines=entry.answer.record.get("lines", ()))
 
-    def _replay(self, entry: Entry, recorded: RunResult) -> RunResult:
+    def _replay(self, entry: Entry, recorded: list[RunResult]) -> RunResult:
         if not entry.job.instruments:
             entry.job = replace(entry.job, runner="replay", reads_files=False)
-        if not recorded.attachment:
+        if not (first := recorded[0]).attachment:
             name = entry.contender.row.name
-            return replace(recorded, sample=recorded.sample.but(environment=name, computation=None))
+            sample = first.sample.but(environment=name, computation=None, printed=None)
+            return replace(first, sample=sample)
         with tempfile.TemporaryDirectory(dir=paths.cache("scratch")) as folder:
-            (file := Path(folder, "recorded")).write_bytes(recorded.attachment)
-            replace(self, inputs=self.inputs.but(handed_over=file))._run([entry])
+            for place, one in enumerate(recorded):
+                Path(folder, str(place)).write_bytes(one.attachment)
+            replace(self, inputs=self.inputs.but(handed_over=Path(folder)))._run([entry])
         taken = self._taken("watches", entry)
-        left_out = recorded.sample.calls_left_out + taken.sample.calls_left_out
+        left_out = first.sample.calls_left_out + taken.sample.calls_left_out
         return replace(taken, sample=taken.sample.but(calls_left_out=left_out, computation=None))
 
     def profile(self, contender: Contender, pilot: Sample | None) -> RunResult:

@@ -31,6 +31,8 @@ class _Cached(Model):
 
 def _ask(contender: Contender, inputs: Inputs) -> _Cached:
     job = Job("probe", 0, PROBE_TIMEOUT_S, instruments={"reads": None}, watched=True)
+    row = contender.row
+    job = replace(job, params={"system": row.has_an_image or bool(row.conda)})
     began = time.time()
     run_together([entry := Entry(contender, job)], inputs)
     if failure := failure_of(entry):
@@ -90,7 +92,7 @@ def contradiction(row: PlannedRow, probe: Probe) -> str | None:
         return f"it says Python {row.python}, and has {probe.python}"
     if (
         row.cuda
-        and (row.base or row.image)
+        and (row.base or row.has_an_image)
         and probe.toolkit
         and not catalog.matches(probe.toolkit, row.cuda)
     ):
@@ -99,7 +101,7 @@ def contradiction(row: PlannedRow, probe: Probe) -> str | None:
         row.cuda
         and not probe.toolkit
         and build != catalog.wheel_of(row.cuda)
-        and (row.base or row.image)
+        and (row.base or row.has_an_image)
     ):
         return f"it says CUDA {row.cuda}, which neither its image nor its torch has"
     return None

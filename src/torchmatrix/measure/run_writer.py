@@ -32,8 +32,9 @@ class RunWriter:
             step = f"round{sample.round}" if sample.round else purpose or stage[:-1]
             log = self.folder.write_log(taken.log, *names, step.replace(" ", "-"))
             if sample.failure:
-                who = f"{sample.environment} ({step})" if purpose else sample.environment
-                progress.say(f"{who} {sample.status}: {one_line(sample.failure.message, 100)}")
+                if not purpose:  # the report says what the failure of a further run means
+                    cause = one_line(sample.failure.message, 100)
+                    progress.say(f"{sample.environment} {sample.status}: {cause}")
                 sample = sample.but(failure=sample.failure.but(log=log))
         if taken.attachment and stage == "profiles":
             trace = self.folder.write(f"traces/{file_name(*names)}.json.gz", taken.attachment)

@@ -92,6 +92,7 @@ class Contender:
         job = replace(
             job,
             device=device,
+            sources=[*job.sources, *filter(None, [self.environment.overlay])],
             env=env,
             project=inside.get("project"),
             origin=inputs.origin,
@@ -109,20 +110,21 @@ class Contender:
 
 def job_for(workload: Workload, row: PlannedRow, seed: int, timeout: float) -> Job:
     params = workload.params_for(row)
-    args = workload.args
+    args, serve = workload.args, workload.serve
     for name, value in params.items():
-        args = [arg.replace(f"{{{name}}}", str(value)) for arg in args]
+        args, serve = ([w.replace(f"{{{name}}}", str(value)) for w in ws] for ws in (args, serve))
     target = workload.builtin.module if workload.builtin else workload.target
     return Job(
         workload.traits.runner,
         seed,
         timeout,
-        os.path.relpath(target, workload.cwd) if workload.traits.is_file else target,
+        os.path.relpath(target, workload.cwd) if target and not workload.builtin else target,
         args,
         params,
         workload.max_steps,
         env={"TORCHMATRIX_PARAMS": json.dumps(params)},
         cwd=workload.cwd,
+        serve=serve,
         sources=row.sources if workload.traits.is_users and workload.project == "." else [],
     )
 

@@ -93,6 +93,13 @@ def _on_a_gpu(wish: str, rows: list[PlannedRow], pilots: list[Sample], host: Hos
     return Schedule(turns=False, why_whole=reason)
 
 
+def _of_a_service(rows: list[PlannedRow], usages: list[Usage], host: Host) -> Schedule:
+    """A turn that ended within a request would add to its latency, so each ends between two."""
+    if any(row.device != "cpu" for row in rows) or _room_bytes(usages, host) < 0:
+        return Schedule(turns=False, why_whole="its servers may not fit in the memory together")
+    return Schedule(turns=True, at_steps=True, at_once="start-up")
+
+
 def decide(
     wish: str,
     rows: list[PlannedRow],
@@ -104,6 +111,8 @@ def decide(
     usages = [pilot.usage or Usage() for pilot in pilots]
     if wish == "whole" or len(rows) < 2:
         return Schedule(turns=False)
+    if any(pilot.requests for pilot in pilots):
+        return _of_a_service(rows, usages, host)
     if any(len(pilot.workers) > 1 for pilot in pilots) and wish == "auto":
         return Schedule(turns=False, why_whole="its ranks wait for each other, and share a port")
     if any(row.device != "cpu" for row in rows):

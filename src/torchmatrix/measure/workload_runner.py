@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torchmatrix.analysis.blame import COSTS
 from torchmatrix.basics import locking, progress
@@ -42,7 +42,7 @@ def devices_held(contenders: list[Contender], is_timing: bool = True) -> Iterato
 @dataclass
 class WorkloadRunner(WorkloadState):
     reuse: Reuse | None = None
-    of_baseline: RunResult | None = None
+    firsts: dict[str, RunResult] = field(default_factory=dict)
 
     def compare(self, settled: Settled) -> None:
         """Does what `run` does."""
@@ -59,7 +59,7 @@ class WorkloadRunner(WorkloadState):
                 self.take_pilots()
             has_fixed_rounds = settings.repeats != "auto" and self.run.is_timed(self.workload)
             if limit.total_s == math.inf and not has_fixed_rounds:
-                longest_s = max(p.startup_s + (p.seconds or 0) for p in self.pilots().values())
+                longest_s = max(p.whole_s for p in self.pilots().values())
                 limit.total_s = max(settings.limit_s, USUAL_TIME_IN_FIRST_RUNS * longest_s)
             with limit.counting(supervisors):
                 self.take_watches()
@@ -107,12 +107,12 @@ class WorkloadRunner(WorkloadState):
             self.set_cut(first.with_its_end(begun.cut, firsts(begun.runs)))
         for taken in (taken for own in begun.runs.values() for taken in own):
             self.writer.add(taken)
-        self.of_baseline = next(iter(begun.runs.get(first.baseline, [])), None)
+        self.firsts = {name: own[0] for name, own in begun.runs.items()}
 
     def take_watches(self) -> None:
         rows = {contender.row.name: contender for contender in self.working()}
         pilots = {name: pilot for name, pilot in self.pilots().items() if name in rows}
-        ExtraRuns(self.passes, self.writer, rows, pilots, self.of_baseline).take_all(self.pairs)
+        ExtraRuns(self.passes, self.writer, rows, pilots, self.firsts).take_all(self.pairs)
         if self.reuse:
             self.reuse.keep(self.series(self.run.plan.baseline))
 

@@ -193,6 +193,10 @@ def _resolve(row: PlannedRow, matrix: Matrix, host: Host, engine: str) -> Planne
 def obstacle(row: PlannedRow, host: Host, engine: str) -> str | None:
     if row.image and engine == "venv":
         return "`image` needs a container engine"
+    if row.dockerfile and engine != "docker":
+        return f"only Docker or Podman can build {row.dockerfile}"
+    if row.unresolved:
+        return row.unresolved
     if row.device == "cpu":
         return None
     if not host.gpus:
@@ -225,7 +229,10 @@ def _planned(matrix: Matrix, host: Host, engine: str, as_declared: bool) -> list
     rows = [row.but(skip=obstacle(row, host, engine)) for row in rows]
     # A matrix may hold GPU rows beside CPU rows, and is still worth running without a GPU.
     expects = matrix.fallback or not host.gpus
-    return [r.but(excused=bool(r.skip and expects and r.device != "cpu")) for r in rows]
+    return [
+        r.but(excused=bool(r.skip and expects and r.device != "cpu" and not r.unresolved))
+        for r in rows
+    ]
 
 
 def _stepping_in(

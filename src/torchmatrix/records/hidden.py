@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from torchmatrix.basics import hiding, secrets
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.hiding import REFERENCE, Hider
-from torchmatrix.basics.model import Model
+from torchmatrix.basics.model import M, Model
 from torchmatrix.basics.secrets import HIDDEN, MIN_LONG
 from torchmatrix.records.run import Run
 from torchmatrix.records.samples import Sample
@@ -22,10 +22,10 @@ T = TypeVar("T")
 _OUR_FIELDS = {
     *("workload", "environment", "node", "hardware", "schedule", "status", "purpose", "kind"),
     *("outcome", "form", "part", "what", "work", "events", "log", "trace", "reproducer"),
-    *("action", "marks"),
+    *("action", "marks", "writer"),
 }
 _OUR_KEYS = {"printed", "streams"}
-_ARGUMENTS = ("args", "command", "tests")
+_ARGUMENTS = ("args", "command", "tests", "serve", "reader")
 
 
 def _mapped(value: T, change: Callable[[str], str], keys: bool = False) -> T:
@@ -72,7 +72,10 @@ def _in_arguments(run: Run) -> Iterator[str]:
         params, args = {**workload.params, **row.params}, workload.args
         for name, value in params.items():
             args = [arg.replace(f"{{{name}}}", str(value)) for arg in args]
-        yield from secrets.in_arguments(args)
+        for words in (args, workload.serve, workload.reader):
+            yield from secrets.in_arguments(words)
+        for name, value in row.build_args.items():
+            yield from secrets.in_variable(name, value or "")
         yield from itertools.chain(_in_params(workload.params), _in_params(row.params))
 
 
@@ -87,14 +90,15 @@ def secrets_of(run: Run) -> dict[str, str]:
 
 def with_arguments(run: Run, change: Callable[[str], str]) -> Run:
     """Changes every text that the run passes to its workloads."""
-    workloads = [
-        w.but(args=_mapped(w.args, change), params=_mapped(w.params, change)) for w in run.workloads
-    ]
-    rows = [
-        row.but(params=_mapped(row.params, change), env=_mapped(row.env, change))
-        for row in run.plan.rows
-    ]
+
+    def changed(model: M, *fields: str) -> M:
+        return model.model_copy(update={f: _mapped(getattr(model, f), change) for f in fields})
+
+    workloads = [changed(w, "args", "params", "serve", "reader") for w in run.workloads]
+    rows = [changed(row, "params", "env", "build_args") for row in run.plan.rows]
     overrides = dict(run.request.overrides)
+    if given := overrides.get("defaults", {}).get("build_args"):
+        overrides["defaults"] = {**overrides["defaults"], "build_args": _mapped(given, change)}
     if isinstance(inline := overrides.get("workloads"), list):
         overrides["workloads"] = [
             {key: _mapped(v, change) if key in _ARGUMENTS else v for key, v in one.items()}

@@ -37,6 +37,12 @@ class Probe(Model):
     packages: dict[str, str] = {}
     requires: dict[str, list[str]] = {}
     """This has each package's requirements, without those of its extras."""
+    local: list[str] = []
+    """These packages were installed from a folder, so no index has them."""
+    system: str | None = None
+    """This names the Linux distribution of a ready-made environment."""
+    system_packages: dict[str, str] = {}
+    """These came from the distribution's package manager, or from conda."""
     libraries: list[str] = []
     draws: dict[str, int] = {}
     """Runs of 0.1.0 hold checksums of what random operators gave on one seed."""
@@ -53,6 +59,8 @@ class RowRecord(Model):
     """The id of the image that ran."""
     pulled: str | None = None
     """The base or ready-made image, by digest where it has one."""
+    built_on: str | None = None
+    """This is the base image that its Dockerfile names."""
     probe: Probe | None = None
     failure: Failure | None = None
     notes: list[str] = []

@@ -18,6 +18,9 @@ PYTEST_ITSELF = "the pytest process"
 """Stands among the tests if it ends badly, and no test accounts for that."""
 
 
+TAIL = "the latency of its slowest 5% of requests"
+
+
 class Failure(Model):
     status: Status
     message: str
@@ -82,6 +85,18 @@ class CaseOutcome(Model):
     seconds: Amount = 0
 
 
+class LoadedModel(Model):
+    """Says what came of loading a file that the row `writer` saved."""
+
+    writer: str
+    file: str
+    error: str = ""
+    is_restricted: bool = False
+    """torch.load refuses it without `weights_only=False`."""
+    run_error: str = ""
+    outputs: WrittenFile | None = None
+
+
 class Sample(Model):
     """One fresh process of one workload in one row. It keeps any instrument's further fields."""
 
@@ -120,6 +135,8 @@ class Sample(Model):
     """The part of a command's `seconds` that went into importing torch and bench/, and exiting."""
     round_s: Amount = 0
     """The time since the round began, by the runner's clock."""
+    requests: Tally = 0
+    """A server answered this many. `seconds` is then their median, and `clock_s` the whole run."""
     steps: Tally = 0
     phases: Phases | None = None
     before_torch_s: Amount = 0
@@ -165,8 +182,7 @@ class Sample(Model):
     other_python: str | None = None
     """The environment that a command did its work in, if that is not the row's."""
     tests: dict[str, CaseOutcome] = {}
-    loads: dict[str, tuple[str, str]] = {}
-    """For each of the baseline's checkpoints, torch.load's error: as it is, and unrestricted."""
+    loaded: list[LoadedModel] = []
     passed_over: list[str] = []
     """A notebook's magics that were not run."""
     replay: Replay | None = None
@@ -177,6 +193,10 @@ class Sample(Model):
     line_costs: list[LineCost] = []
     reproducer: str | None = None
     """Its path in the run's folder."""
+
+    @property
+    def whole_s(self) -> float:
+        return self.startup_s + (self.clock_s or self.seconds or 0)
 
     def reading(self, record: type[M]) -> M:
         """The fields that an instrument added, as the model that a check has for them."""

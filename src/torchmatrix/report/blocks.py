@@ -9,6 +9,8 @@ from torchmatrix.analysis.insights.operators import OUTSIDE
 from torchmatrix.analysis.summary import Explanation, Finding, Ratio, Result, Summary
 from torchmatrix.basics.data import grouped
 from torchmatrix.basics.text import counted, listed, one_line, said_of
+from torchmatrix.records.samples import TAIL
+from torchmatrix.report import grids
 from torchmatrix.report.figures import figure, interval
 from torchmatrix.report.insight_blocks import of_insights
 from torchmatrix.report.layout import Block, Command, Heading, Item, Paragraph, Table
@@ -48,14 +50,35 @@ def _results_table(summary: Summary, results: list[Result]) -> Table:
     return Table.of(list(map(row, results)), numeric=(2, 3, 4, 5, 6, 8))
 
 
+def _latency_table(summary: Summary, results: list[Result]) -> Table:
+    rows = [
+        {
+            "environment": result.environment,
+            "rounds": str(result.n),
+            "requests": str(own.requests),
+            "median ms": figure(own.median_s * 1e3, 3),
+            "ratio [95%]": interval(result),
+            "slowest 5% ms": figure(own.tail_s and own.tail_s * 1e3, 3),
+            "its ratio [95%]": interval(result.parts.get(TAIL, Ratio())),
+            "verdict": "baseline"
+            if result.environment == summary.baseline
+            else _word(summary, result),
+        }
+        for result in results
+        if (own := result.latency)
+    ]
+    return Table.of(rows, numeric=range(1, 7))
+
+
+def _word(summary: Summary, ratio: Ratio) -> str:
+    """A check stops once no slowdown is left, although the row may still be faster."""
+    is_enough = summary.verdict and (ratio.ratio_high or math.inf) <= 1 + summary.margin
+    return "not slower" if ratio.speed == "unclear" and is_enough else ratio.word
+
+
 def _of_timings(summary: Summary, results: list[Result]) -> Iterator[Block]:
     def in_ms(seconds: float | None) -> str:
         return figure(seconds and seconds * 1e3, 3)
-
-    def word(steady: Ratio) -> str:
-        """A check stops once no slowdown is left, although the row may still be faster."""
-        is_enough = summary.verdict and (steady.ratio_high or math.inf) <= 1 + summary.margin
-        return "not slower" if steady.speed == "unclear" and is_enough else steady.word
 
     rows = [
         {
@@ -67,7 +90,9 @@ def _of_timings(summary: Summary, results: list[Result]) -> Iterator[Block]:
             "median": in_ms(own.step_median_s),
             "99%": in_ms(own.step_p99_s),
             "step ratio [95%]": interval(own.steady),
-            "verdict": "baseline" if result.environment == summary.baseline else word(own.steady),
+            "verdict": "baseline"
+            if result.environment == summary.baseline
+            else _word(summary, own.steady),
         }
         for result in results
         if (own := result.timing) and own.steady_steps
@@ -255,7 +280,8 @@ def _of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
 
 def of_times(summary: Summary, workload: str) -> Iterator[Block]:
     results = summary.by_workload()[workload]
-    yield _results_table(summary, results)
+    is_served = any(result.latency for result in results)
+    yield (_latency_table if is_served else _results_table)(summary, results)
     yield from _of_timings(summary, results)
     yield from _of_gpu(summary, workload)
 
@@ -311,11 +337,13 @@ def _of_a_check(summary: Summary, folder: Path) -> list[Iterable[Block]]:
     return [
         [Heading(f"{(summary.verdict or '').upper()}. {summary.conclusion}")],
         of_remedy(summary, folder),
+        grids.of_support(summary),
         of_commits(summary),
         of_scope(summary),
         of_failures(summary, folder),
         of_findings(summary, folder),
         of_next_steps(summary),
+        grids.of_models(summary),
         _tables(summary, folder),
     ]
 

@@ -35,7 +35,7 @@ def of_plan(plan: Plan, host: Host, workloads: list[Workload], costs: list[str])
     rows = [
         [
             row.name,
-            row.interpreter or row.image or row.base or "this host",
+            row.interpreter or row.conda or row.image or row.dockerfile or row.base or "this host",
             _source(row),
             row.python or "",
             row.device,

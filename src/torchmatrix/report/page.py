@@ -15,7 +15,7 @@ from torchmatrix.config.matrix import Workload
 from torchmatrix.records.run import Run
 from torchmatrix.records.series import Series, series_of
 from torchmatrix.records.store import Stored
-from torchmatrix.report import blocks, charts, insight_blocks
+from torchmatrix.report import blocks, charts, grids, insight_blocks
 from torchmatrix.report.charts import Chart, Panels, Plot, RatioLine, Ratios
 from torchmatrix.report.figures import interval
 from torchmatrix.report.layout import Block, Heading, Item, Paragraph, Table
@@ -217,12 +217,14 @@ def _environments(summary: Summary) -> Iterator[Part]:
 def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Chapter]:
     speed = {"sweeps": _sweeps(summary), "speed": _speed(summary)}
     trouble: dict[str, Iterable[Part]] = {
+        "support": grids.of_support(summary) if summary.verdict else (),
         "failures": blocks.of_failures(summary, folder),
         "findings": [
             Heading("Findings"),
             *of_remedy(summary, folder),
             *blocks.of_findings(summary, folder),
         ],
+        "models": grids.of_models(summary),
         "results": _distances(summary),
     }
     parts: dict[str, Iterable[Part]] = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from torchmatrix.analysis.summary import Culprit, Remedy, Summary
 from torchmatrix.basics import project
@@ -10,6 +11,7 @@ from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
 from torchmatrix.basics.model import content_key
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.config.requirements import comes_with_torch, name_of
+from torchmatrix.install.projects import code_of
 from torchmatrix.search import halving, releases, safe_patch
 from torchmatrix.search.halving import Names
 from torchmatrix.search.probes import Prober
@@ -17,7 +19,6 @@ from torchmatrix.search.releases import IN_WORDS
 from torchmatrix.search.sides import Side, release, ties_between
 from torchmatrix.search.symptom import Symptom
 from torchmatrix.workflow.run import Outcome
-from torchmatrix.workflow.sides import code_of
 
 PATCH = "safe.patch"
 CONFIRMATIONS = 2
@@ -92,14 +93,31 @@ class Bisection:
     def _differs_beside_packages(self) -> str:
         def code(side: Side) -> object:
             top = code_of(side.row, self.prober.ends.setup.root)
-            files = (f for f in project.files(top) if not _DECLARES.search(str(f)))
+            recipes = {
+                Path(row.dockerfile or row.conda or "") for row in self.prober.ends.setup.plan.rows
+            }
+            files = (
+                f for f in project.files(top) if not (_DECLARES.search(str(f)) or f in recipes)
+            )
             return [(f, project.digest(top / f)) for f in files if (top / f).is_file()]
 
         sides, root = (self.old, self.new), self.prober.ends.setup.root
         has_code = len({code_of(side.row, root) for side in sides}) > 1
-        if has_code and code(self.old) != code(self.new):
+        has_code = has_code and code(self.old) != code(self.new)
+        if (
+            whole := "image"
+            if self.new.row.image
+            else "conda environment" * bool(self.new.row.conda)
+        ):
+            return f"{whole} or code" if has_code else whole
+        if has_code:
             return "code"
         return "Python" if self.old.row.python != self.new.row.python else ""
+
+    def _beside_packages(self) -> str:
+        moved, row = self.old.differing(self.new), self.prober.ends.summary.environments[-1]
+        others = [text for text in row.differences if text.split()[0] not in moved]
+        return f": {listed(others, 8)}" if others else "."
 
     def _start_for(self, symptom: Symptom, bad: Side, is_doubted: bool) -> Side | None:
         """Returns the baseline's packages with code that works on them, if they are to blame."""
@@ -114,7 +132,10 @@ class Bisection:
                 self.answers.append(f"It needs the new {other}, which needs the new packages.")
                 return None
             return self.old
-        if answer:
+        if answer and self.new.row.ready_made:
+            rest = self._beside_packages()
+            self.answers.append(f"The cause lies outside the Python packages, in the {other}{rest}")
+        elif answer:
             self.answers.append(f"No package is to blame, but the {other or 'settings'}.")
         return None if answer else start
 
@@ -142,6 +163,11 @@ class Bisection:
                 self._follow(symptom)
         if self.culprits and outcome.summary.verdict == "pass":
             self._write_patch(current)
+            if self.new.row.resolution:
+                last = {
+                    c.package: c.bound + c.good.partition("+")[0] for c in self.culprits if c.good
+                }
+                self.answers.append(f"The bound to publish is {listed(map(''.join, last.items()))}")
         elif self.culprits:
             self.notes.append(
                 f"There is no {PATCH}, since no set passed. {outcome.summary.conclusion}"

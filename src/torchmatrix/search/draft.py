@@ -16,9 +16,9 @@ from torchmatrix.basics.protocol import PROJECT
 from torchmatrix.basics.text import redact
 from torchmatrix.install import projects
 from torchmatrix.install.credentials import Credentials
+from torchmatrix.install.projects import code_of
 from torchmatrix.search.sides import Side
 from torchmatrix.workflow.setup import Setup
-from torchmatrix.workflow.sides import code_of
 
 CONTEXT = 3
 Files = dict[str, bytes]

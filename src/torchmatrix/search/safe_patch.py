@@ -11,11 +11,12 @@ from torchmatrix.basics.text import listed
 from torchmatrix.config.matrix import Origin
 from torchmatrix.config.requirements import name_of
 from torchmatrix.install import pins, projects
+from torchmatrix.install.projects import code_of
 from torchmatrix.search import draft
 from torchmatrix.search.declarations import Declarations
 from torchmatrix.search.sides import Side, pins_of
 from torchmatrix.workflow.setup import Setup
-from torchmatrix.workflow.sides import code_of, declaring_file, of_project
+from torchmatrix.workflow.sides import declaring_file, of_project
 
 
 def _file(setup: Setup, new: Side) -> Path:
@@ -43,6 +44,8 @@ def made(
 ) -> bytes:
     """Raises TorchmatrixError if the patched files would install a set that does not pass."""
     (old, new), candidate = ends, setup.plan.rows[-1]
+    if new.row.ready_made:
+        raise TorchmatrixError(f"{candidate.name} installs its packages in its own way")
     held: dict[str, str] = {culprit.package: culprit.bound for culprit in culprits}
     is_declared = not (candidate.upgrade or candidate.torch or candidate.interpreter)
     asked = {*map(name_of, candidate.upgrade), *["torch"] * bool(candidate.torch)}

@@ -12,7 +12,7 @@ from torchmatrix.config.matrix import Origin, Row
 from torchmatrix.config.requirements import INDEX_OPTIONS, comes_with_torch, name_of
 from torchmatrix.facts import catalog
 from torchmatrix.install import pins
-from torchmatrix.records.run import Probe
+from torchmatrix.records.run import Probe, RowRecord
 from torchmatrix.search.halving import Names, Ties
 from torchmatrix.workflow import sides
 from torchmatrix.workflow.run import Outcome
@@ -41,7 +41,10 @@ def release(text: str) -> Version | None:
 @dataclass(frozen=True)
 class Side:
     row: Row
-    """This has its code, Python, indexes and variables, and none of its packages."""
+    """This has its code, Python, indexes and variables, and none of its packages.
+
+    A ready-made row has its own in `keep`.
+    """
     packages: dict[str, Pin]
     probe: Probe
     releases: dict[str, str] = field(default_factory=dict)
@@ -56,6 +59,8 @@ class Side:
             run.environments[name],
         )
         assert record.probe
+        if row.has_an_image or row.conda:
+            return cls._of_a_whole(row, record, record.probe)
         if record.lock:
             lock = outcome.folder.read(record.lock)
         else:
@@ -77,6 +82,14 @@ class Side:
             usual_build=torch.version.partition("+")[2] if torch else None,
         )
         return cls(row, packages, record.probe)
+
+    @classmethod
+    def _of_a_whole(cls, row: Row, record: RowRecord, probe: Probe) -> "Side":
+        """An image or a conda environment stays as it is, and other packages go over its own."""
+        lines = [f"{name}=={v}" for name, v in probe.packages.items() if name not in probe.local]
+        row = row.but(image=record.image, dockerfile=None, torch=None, cuda=None, wheel=None)
+        row = row.but(python=catalog.minor(probe.python), keep=lines)
+        return cls(row, pins_of(pins.parse("\n".join(lines))), probe)
 
     def version(self, name: str) -> str | None:
         return self.packages[name].version if name in self.packages else None
@@ -102,6 +115,11 @@ class Side:
 
     def as_row(self) -> tuple[Row, str | None]:
         """Returns its row, and its lock if there is nothing to resolve."""
+        if self.row.ready_made:
+            versions = {name: pin.version for name, pin in self.packages.items()} | self.releases
+            lines = [f"{name}=={version}" for name, version in versions.items()]
+            locked = [line for line in lines if line not in self.row.keep]
+            return self.row.but(locked=locked, keep=[]), "".join(f"{line}\n" for line in locked)
         torch, _, build = self.releases.get("torch", "").partition("+")
         upgrade = [f"{name}=={text}" for name, text in self.releases.items() if name != "torch"]
         row = self.row.but(torch=torch or None, wheel=build or None, upgrade=upgrade)

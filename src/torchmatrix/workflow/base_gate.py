@@ -14,9 +14,10 @@ from torchmatrix.config.naming import numbered
 from torchmatrix.config.schema import MatrixSpec
 from torchmatrix.config.settings import Acceptance
 from torchmatrix.config.workloads import workloads_of
+from torchmatrix.install.projects import code_of
 from torchmatrix.records.run import Branch, Request
 from torchmatrix.workflow.requests import NO_WORKLOAD
-from torchmatrix.workflow.sides import code_of, with_commit
+from torchmatrix.workflow.sides import with_commit
 
 _JUDGING = ("gate", "margin", "repeats", "max_time", "timeout", "quick", "seed", "schedule")
 _OF_PYTEST = ("conftest.py", "pytest.toml", ".ini", "setup.cfg")

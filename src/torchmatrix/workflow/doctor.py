@@ -87,7 +87,7 @@ def _in_a_container(
 ) -> Inspection:
     bases = [name for row in rows for name in filter(None, [row.base, *row.spare_bases[-1:]])]
     try:
-        way = engine.check_gpu(gpus, list(dict.fromkeys(bases or [r.image or "" for r in rows])))
+        way = engine.check_gpu(gpus, [*dict.fromkeys(bases or (r.image for r in rows if r.image))])
     except RowError as error:
         return Inspection("GPU request", "failed", str(error), tuple(row.name for row in rows))
     cards = f"{gpus[0].name} reaches" if len(gpus) == 1 else f"{len(gpus)} GPUs reach"
@@ -111,7 +111,7 @@ def _on_the_host() -> Inspection:
 def _gpu_requests(setup: Setup, rows: list[PlannedRow]) -> Iterator[Inspection]:
     engine = _docker(setup)
     on_gpus = [(gpus, row) for row in rows if (gpus := tuple(row.gpus_on(setup.engines.host)))]
-    contained = grouped((gpus, row) for gpus, row in on_gpus if engine and not row.interpreter)
+    contained = grouped((gpus, row) for gpus, row in on_gpus if engine and not row.is_on_the_host)
     if len(on_gpus) > sum(map(len, contained.values())) and not setup.settings.slurm:
         yield _on_the_host()
     if engine and contained:

@@ -15,11 +15,11 @@ from torchmatrix.basics.protocol import ABSOLUTE_PATH
 from torchmatrix.config import accepted
 from torchmatrix.config.matrix import Workload
 from torchmatrix.install import mnist
+from torchmatrix.install.projects import code_of
 from torchmatrix.measure.sampler import Inputs
 from torchmatrix.records.run import IGNORED, OUTPUT
 from torchmatrix.workflow import ignored_data
 from torchmatrix.workflow.setup import Setup
-from torchmatrix.workflow.sides import code_of
 
 # These change beside a run without changing it.
 _UNHASHED = (".log", ".out", ".err", ".md", ".xml", ".html")

@@ -12,13 +12,22 @@ from torchmatrix.basics import git
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.config.requirements import name_of
 from torchmatrix.facts import catalog
-from torchmatrix.install.projects import LOCKS, dependency_file
+from torchmatrix.install.projects import LOCKS, checkout, dependency_file
+from torchmatrix.workflow.definitions import DOCKERFILE
 from torchmatrix.workflow.sides import installed_in
 
 Keys = dict[str, Any]
 CURRENT = {"name": "current", "interpreter": "current"}
 _TORCH = re.compile(r"(?i)((py)?torch)?(==)?v?(\d+\.\d[^/]*)|nightly|latest")
-_SPEC = re.compile(r"[A-Za-z0-9][\w.-]*(\[.*\])?(([=<>~!]=|[<>]).*|@\w+[+:].*)")
+_SPEC = re.compile(r"[A-Za-z0-9][\w.-]*(\[.*\])?(([=<>~!]=|[<>]).*|@(?!sha256:)\w+[+:].*)")
+_IMAGE = re.compile(r"(docker://)?[a-z0-9][\w./:-]*[:@][\w.:-]+|docker://.+")
+ENDS = ("lowest", "newest")
+
+
+def _key_of(name: str) -> str:
+    """Tells by a file's name which key of a row takes it."""
+    is_of_conda = name.endswith((".yml", ".yaml"))
+    return "conda" if is_of_conda else "dockerfile" if DOCKERFILE.fullmatch(name) else "project"
 
 
 def rebased(text: str, root: Path) -> str:
@@ -92,6 +101,10 @@ class SideNamer:
         path, is_ref = Path(os.path.expanduser(word)), git.commit_of(self.root, word)
         if word == "current":
             return CURRENT
+        if word in ENDS:
+            return {"resolution": word, "project": self.project_file}
+        if path.is_file() and (key := _key_of(path.name)) != "project":
+            return {key: rebased(word, self.root)}
         if (path / "bin/python").exists() or (os.sep in word and shutil.which(path)):
             return {"interpreter": rebased(word, self.root)}
         if is_ref and not (path.is_dir() and dependency_file(path)):
@@ -100,9 +113,18 @@ class SideNamer:
             return {"project": rebased(word, self.root)}
         if shutil.which(word) and re.match("python|pypy", word):
             return {"interpreter": word}
+        ref, colon, name = word.partition(":")
+        key = _key_of(os.path.basename(name))
+        if colon and (commit := git.commit_of(self.root, ref)):
+            file = os.path.normpath(rebased(name, self.root))
+            if key != "project" or (checkout(self.root, commit) / file).exists():
+                return {"ref": ref, key: file}
+        if key == "project" and _IMAGE.fullmatch(word) and not name.endswith((".txt", *LOCKS)):
+            return {"image": word.removeprefix("docker://")}
         raise UsageError(
-            f"{option} {word} names nothing. Give a torch version, a package such as "
-            "numpy==2.2.6, a git ref, a project's folder, a lock file or a Python environment."
+            f"{option} {word} names nothing. Give a torch version, a package such as numpy==2.2.6, "
+            "lowest or newest, a git ref, a project's folder, a lock file, a Python environment, "
+            "a Dockerfile or environment.yml (at a commit: main:Dockerfile), or an image:tag."
         )
 
     def _side(self, words: list[str], option: str) -> Keys:
@@ -115,6 +137,9 @@ class SideNamer:
         return {**({"torch": torch[0]} if torch else {}), "upgrade": upgrade}
 
     def _on_top_of(self, base: Keys, side: Keys) -> Keys:
+        if "resolution" in side:
+            has_own_code = "ref" in base or (self.root / base.get("project", "?")).is_dir()
+            return side | {k: base[k] for k in ("ref", "project") if k in base and has_own_code}
         if "upgrade" not in side:
             return side
         keys = {"like" if k == "interpreter" else k: v for k, v in base.items() if k != "name"}

@@ -13,6 +13,7 @@ _FLAGS = {
     "packages": "with",
     "extras": "extra",
     "groups": "group",
+    "build_args": "build-arg",
 }
 
 
@@ -40,6 +41,11 @@ class Options(Model):
     groups: list[str] = []
     index: str | None = None
     python: str | None = None
+    context: str | None = None
+    target: str | None = None
+    build_args: list[str] = []
+    serve: str | None = None
+    reader: str | None = None
     threads: str | int | None = None
     max_steps: str | int | None = None
     mount: list[str] = []

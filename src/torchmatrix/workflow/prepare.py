@@ -58,7 +58,7 @@ def _prepare(setup: Setup, row: PlannedRow, probed: bool, obstacle: str | None) 
         return Prepared(
             RowRecord(engine=engine.name, failure=failure), log=f"{message}\n\n{error.output}"
         )
-    identity = environment.model_dump(include={"engine", "key", "image", "pulled", "notes"})
+    identity = environment.model_dump(include={*RowRecord.model_fields} - {"lock"})
     sources = locks.local_sources(locks.entries(environment.lock or ""))
     return Prepared(RowRecord(**identity, probe=answer, local_sources=sources), contender)
 

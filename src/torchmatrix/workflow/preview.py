@@ -19,12 +19,14 @@ from torchmatrix.workflow.setup import Setup
 
 
 def _of_row(row: PlannedRow, pins: Pins, engine: str) -> Iterator[str]:
-    if row.interpreter or engine == "venv":
-        yield f"{row.name}, on this host and as you, with {row.interpreter or 'a uv environment'}:"
+    if row.is_on_the_host or engine == "venv":
+        own_python = row.interpreter or row.conda or "a uv environment"
+        yield f"{row.name}, on this host and as you, with {own_python}:"
     else:
         yield f"{row.name}, in a container of {pins.pulled or row.image or row.base}:"
     shown = {"torch", "python", "index", "params", "packages", "constraints", "keep"}
     shown |= {"project", "commit", "upgrade", "locked", "own", "sources"}
+    shown |= {"dockerfile", "context", "target", "build_args"}
     for key, value in row.model_dump(include=shown, exclude_defaults=True).items():
         yield f"  {key}: {value}"
     if row.resolver:
@@ -43,7 +45,9 @@ def _of_row(row: PlannedRow, pins: Pins, engine: str) -> Iterator[str]:
 
 
 def _of_workload(workload: Workload, root: Path) -> Iterator[str]:
-    keys = workload.model_dump(include={"args", "params", "mounts"}, exclude_defaults=True)
+    keys = workload.model_dump(
+        include={"args", "params", "mounts", "serve", "reader"}, exclude_defaults=True
+    )
     words = " ".join(filter(None, [workload.kind, workload.target, str(keys or "")]))
     if workload.builtin:
         yield f"runs the {words}"

@@ -19,7 +19,8 @@ NO_WORKLOAD = (
     f"name a script to check, a command after `--`, or a built-in: {', '.join(BUILTINS)}. "
     "Or set `workloads` under [tool.torchmatrix]."
 )
-_ROW_KEYS = {"python", "threads", "extras", "groups"}
+_ROW_KEYS = {"threads", "extras", "groups", "target"}
+_BUILD_OPTIONS = {"context", "target", "build_args"}
 _NO_CANDIDATE = "there is no candidate. Name the version to try, such as `--to 2.7.1`."
 
 
@@ -53,6 +54,7 @@ def _command(words: list[str]) -> dict[str, Any]:
 
 def _workload(asked: Options, root: Path, cwd: Path) -> dict[str, Any]:
     keys = _given(max_steps=asked.max_steps, mounts=[rebased(m, root) for m in asked.mount])
+    keys.update(_given(serve=asked.serve, reader=asked.reader))
     if asked.workload in BUILTINS:
         return {"builtin": asked.workload, **_given(args=asked.args), **keys}
     keys.update({} if cwd == root else {"cwd": os.path.relpath(cwd, root)})
@@ -63,7 +65,8 @@ def _workload(asked: Options, root: Path, cwd: Path) -> dict[str, Any]:
             f"there is no {asked.workload}. Name a script or a built-in ({', '.join(BUILTINS)}), "
             "or put a command after `--`."
         )
-    return {"script": os.path.relpath(script, root), **_given(args=asked.args), **keys}
+    kind = "requests" if asked.serve and script.suffix not in (".py", ".ipynb") else "script"
+    return {kind: os.path.relpath(script, root), **_given(args=asked.args), **keys}
 
 
 def _root_and_cwd(script: Path | None) -> tuple[Path, Path]:
@@ -88,20 +91,38 @@ def _rows(asked: Options, root: Path, table: dict[str, Any]) -> dict[str, Any]:
     defaults = _given(
         packages=[rebased(p, root) if p.startswith(".") else p for p in asked.packages],
         requirements=[rebased(file, root) for file in asked.requirements],
+        python=asked.python and re.split(r"\s*,\s*", asked.python),
+        context=asked.context and rebased(asked.context, root),
+        build_args={
+            name: value if sign else None
+            for name, sign, value in (text.partition("=") for text in asked.build_args)
+        },
         **asked.model_dump(include=_ROW_KEYS),
     )
     rows = namer.rows(asked.baseline, asked.candidates, asked.index)
+    if defaults.keys() & _BUILD_OPTIONS and not any("dockerfile" in row for row in rows):
+        raise UsageError("--target, --build-arg and --context need a side that is a Dockerfile.")
     return {"environments": rows, "defaults": defaults}
 
 
 def _refuse_halves(asked: Options) -> None:
-    if (asked.max_steps or asked.mount) and not asked.workload:
+    if asked.serve and not asked.workload:
+        raise UsageError("--serve needs a client: a file of requests, or a command after `--`.")
+    if (asked.max_steps or asked.mount or asked.reader) and not asked.workload:
         raise UsageError(
-            "--max-steps and --mount go with a script. Name one, or use the file's keys."
+            "--max-steps, --mount and --reader go with a script. Name one, or use the file's keys."
         )
     if asked.candidates and asked.config:
         raise UsageError("-c and --to both name the rows. Leave one out.")
-    of_rows = {"baseline", "index", "packages", "requirements", *_ROW_KEYS}
+    of_rows = {
+        "baseline",
+        "index",
+        "packages",
+        "requirements",
+        "python",
+        *_ROW_KEYS,
+        *_BUILD_OPTIONS,
+    }
     wants_rows = asked.model_dump(include=of_rows, exclude_defaults=True)
     if not asked.candidates and (wants_rows or (asked.workload and not asked.config)):
         raise UsageError(_NO_CANDIDATE)

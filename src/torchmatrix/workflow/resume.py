@@ -32,7 +32,7 @@ REPLAYABLE = {*EXTENDABLE, "engine", "install", "data"}
 _UNMEASURED = {*REPLAYABLE, "slurm", "published"}
 _PREPARATION = {"origin", "compiler", "excused", "spare_bases"}
 _PREPARATION |= {"like", "keep", "locked", "own", "companions"}  # the stored locks stand for these
-_PREPARATION |= {"resolver"}
+_PREPARATION |= {"resolver", "redefined"}
 _CHECKED_KEYS = {"torch", "cuda", "wheel", "python", "device", "threads", "env"}
 _LABELS = {"name", "given_name", "origin", "declared"}
 _EARLIER = "In the earlier run: "
@@ -61,7 +61,7 @@ def _refuse_unsafe(folder: RunFolder, run: Run) -> None:
         if not spelled or row.device == "auto" or not all(map(str.isalnum, words)):
             raise UsageError(f"{place}: damaged (the row {row.name}). Restore it from a copy.")
     for workload in run.workloads:
-        if HIDDEN in str([workload.args, workload.params]):
+        if HIDDEN in str([workload.args, workload.params, workload.serve, workload.reader]):
             raise UsageError(
                 f"{workload.name} cannot be run again from {folder.path}: its arguments held a "
                 "secret, which is not stored. Run the matrix or command that made it."

@@ -18,6 +18,7 @@ from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.model import content_key
 from torchmatrix.basics.text import one_line
 from torchmatrix.engines.base import Pins
+from torchmatrix.install.projects import code_of
 from torchmatrix.measure.passes import Passes
 from torchmatrix.measure.rounds import Settled
 from torchmatrix.measure.run_writer import RunWriter
@@ -35,7 +36,6 @@ from torchmatrix.workflow.inputs import Frozen, freeze, with_data
 from torchmatrix.workflow.prepare import prepare_rows
 from torchmatrix.workflow.resume import differing_secrets, require_unchanged
 from torchmatrix.workflow.setup import Setup
-from torchmatrix.workflow.sides import code_of
 
 _MAY_NAME_AN_INDEX = (".txt", ".in", ".toml", ".lock", ".conf", ".cfg", ".ini", ".yaml", ".yml")
 MAX_SEARCHED_CHARACTERS = 5_000_000

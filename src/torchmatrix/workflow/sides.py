@@ -20,9 +20,10 @@ from torchmatrix.facts import catalog
 from torchmatrix.install import projects
 from torchmatrix.install.invocation import INDEX_SETTINGS
 from torchmatrix.install.pins import version_of
-from torchmatrix.install.projects import Declared
+from torchmatrix.install.projects import Declared, code_of
 from torchmatrix.install.reader import Reader
 from torchmatrix.install.tools import run
+from torchmatrix.workflow import definitions
 
 _COMPANIONS = ("torchvision", "numpy", "setuptools")
 
@@ -46,14 +47,6 @@ def installed_in(interpreter: str, root: Path) -> Declared:
     )
 
 
-def code_of(row: Row, root: Path) -> Path:
-    """What stands in for the matrix's folder in this row."""
-    if row.commit:
-        return projects.checkout(root, row.commit)
-    folder = root / os.path.expanduser(row.project or "")
-    return folder.resolve() if folder.is_dir() else root.resolve()
-
-
 def with_commit(row: Row, root: Path) -> Row:
     if row.ref and not (commit := git.commit_of(root, row.ref)):
         raise UsageError(f"{row.origin}: git knows no `{row.ref}` in {root}. Fetch it first.")
@@ -66,6 +59,8 @@ def declaring_file(row: Row, root: Path) -> Path | None:
     if not named.exists():
         raise UsageError(f"{row.origin}: there is no {row.project}. Paths start at {root}.")
     named = Path(os.path.normpath(named))
+    if row.resolution and (named.is_dir() or named == projects.dependency_file(named.parent)):
+        return projects.range_file(named if named.is_dir() else named.parent)
     file = projects.dependency_file(named) if named.is_dir() else named
     if named.name == "pyproject.toml":  # Poetry and PDM install from the lock beside it
         locks = (named.with_name(name) for name in ("poetry.lock", "pdm.lock"))
@@ -82,10 +77,12 @@ def of_project(row: Row, root: Path, for_tests: bool) -> Declared:
             f"{row.ref or row.project} has no uv.lock, pylock.toml, pyproject.toml or "
             "requirements.txt that names its packages. Name them with --with or -r."
         )
-    is_a_projects = file.is_relative_to(code) and file == projects.dependency_file(file.parent)
+    usual = projects.range_file if row.resolution else projects.dependency_file
+    is_a_projects = file.is_relative_to(code) and file == usual(file.parent)
     folder = file.parent if is_a_projects else code
     reader = Reader(folder, file, row, root, for_tests)
-    if is_a_projects and (top := project.workspace_of(folder)) and top.is_relative_to(code):
+    top = project.workspace_of(folder) if is_a_projects and not row.resolution else None
+    if top and top.is_relative_to(code):
         reader = Reader(top, top / "uv.lock", row, root, for_tests, member=folder)
     try:
         return reader.declared()
@@ -223,32 +220,44 @@ def _notes(row: Row, declared: Declared, root: Path) -> Iterator[str]:
         yield f"{row.ref} is checked as it was committed. The side `.` has your edits too."
 
 
+def _from_its_source(row: Row, declared: Declared, matrix: Matrix, for_tests: bool) -> Row:
+    are_versions = all(other.torch for other in matrix.rows)
+    has_builtins = any(workload.builtin for workload in matrix.workloads)
+    row = _taking_over(row, declared, code_of(row, matrix.root), for_tests)
+    row = row if are_versions else _following_its_torch(row, declared)
+    # The built-ins may import all three companions.
+    return (
+        row if are_versions and has_builtins and not row.like else _with_companions(row, declared)
+    )
+
+
 def with_sides(matrix: Matrix) -> Matrix:
     root, for_tests = matrix.root, any(w.traits.is_suite for w in matrix.workloads)
     inventory = cache(lambda interpreter: installed_in(interpreter, root))
-    are_versions = all(row.torch for row in matrix.rows)
-    has_builtins = any(workload.builtin for workload in matrix.workloads)
     rows, notes = [], list(matrix.notes)
     for row in (with_commit(row, root) for row in matrix.rows):
-        code = code_of(row, root)
-        if row.interpreter and any(other.like == row.interpreter for other in matrix.rows):
-            row = row.but(sources=_import_roots(inventory(row.interpreter), code))
-        elif row.like or row.project or row.ref:
+        if row.dockerfile or row.conda:
+            row = definitions.with_context(row, root)
+        elif row.interpreter and any(other.like == row.interpreter for other in matrix.rows):
+            row = row.but(sources=_import_roots(inventory(row.interpreter), code_of(row, root)))
+        elif row.like or row.project or row.ref or row.resolution:
             try:
                 if row.like:
                     declared = _with_sources(inventory(row.like), row, root, for_tests)
                 else:
                     declared = of_project(row, root, for_tests)
             except UsageError as error:
-                if row.like or not are_versions:
+                if row.resolution and declaring_file(row, root):  # the other ends still count
+                    rows.append(row.but(unresolved=str(error)))
+                    continue
+                if row.like or not all(other.torch for other in matrix.rows):
                     raise
                 declared = Declared(python="", pins=[], notes=[f"The project is left out. {error}"])
             notes += _notes(row, declared, root)
-            row = _taking_over(row, declared, code, for_tests)
-            row = row if are_versions else _following_its_torch(row, declared)
-            if row.like or not (are_versions and has_builtins):  # these may import all three
-                row = _with_companions(row, declared)
+            row = _from_its_source(row, declared, matrix, for_tests)
         elif for_tests and not row.ready_made:
             row = row.but(packages=[*row.packages, "pytest"])
         rows.append(row)
+    base = next(row for row in rows if row.name == matrix.baseline)
+    rows = [row.but(redefined=definitions.changed(base, row, root)) for row in rows]
     return matrix.but(rows=rows, notes=list(dict.fromkeys(notes)))

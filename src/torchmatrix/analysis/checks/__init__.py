@@ -5,8 +5,8 @@ from torchmatrix.analysis.checks import (
     crashes,
     learning,
     memory,
+    models,
     notices,
-    old_files,
     results,
     speed,
     suite,
@@ -15,7 +15,7 @@ from torchmatrix.analysis.pair import Check, Pair
 
 CHECKS: list[Check] = [
     *(speed.CHECK, results.CHECK, results.METRICS_CHECK, learning.CHECK, memory.CHECK),
-    *(old_files.CHECK, suite.CHECK, notices.CHECK, coverage.CHECK, crashes.CHECK),
+    *(models.CHECK, suite.CHECK, notices.CHECK, coverage.CHECK, crashes.CHECK),
 ]
 
 # Every kind of finding, worst first.

@@ -1,9 +1,13 @@
 """What the samples did not reach."""
 
+import os
 from collections.abc import Iterator
+
+from packaging.requirements import Requirement
 
 from torchmatrix.analysis import gpu_use, probes
 from torchmatrix.analysis.pair import Check, Pair, Untested
+from torchmatrix.basics.data import grouped
 from torchmatrix.basics.model import Model
 from torchmatrix.basics.text import listed
 from torchmatrix.config.requirements import name_of
@@ -40,6 +44,31 @@ def _of_a_cut(pair: Pair, cut: Cut) -> Iterator[Untested]:
         yield Untested(f"the speed and memory of what follows {step}, which takes long")
 
 
+def _unmet(requirements: list[str], installed: dict[str, str]) -> list[str]:
+    """A lock may name a package twice. One that is not installed cannot matter to the run."""
+    wanted = grouped((name_of(line), Requirement(line)) for line in requirements)
+    return [
+        str(own[0])
+        for name, own in wanted.items()
+        if name in installed
+        if not any(one.specifier.contains(installed[name], prereleases=True) for one in own)
+    ]
+
+
+def _of_unused_files(pair: Pair, installed: dict[str, str]) -> Iterator[Untested]:
+    rows = (row for row in pair.run.plan.runnable if row.commit == pair.row.commit)
+    used = {os.path.normpath(row.dockerfile or row.conda or "") for row in rows}
+    for name, requirements in pair.row.redefined.items():
+        if (unmet := _unmet(requirements, installed)) or not (requirements or name in used):
+            base, own = pair.run.plan.baseline_row.ref, pair.row.ref
+            sides = f"--from {base}:{name} --to {f'{own}:' if own else ''}{name}"
+            asks = f" to {listed(unmet, 3)}" if unmet else ""
+            is_foreign = name.endswith(("Pipfile.lock", "pixi.lock", "conda-lock.yml"))
+            how = "Name its two environments as the sides" if is_foreign else f"`{sides}` does"
+            text = f"the change of {name}{asks}, which this check does not use. {how}"
+            yield Untested(text, blocks=True, is_unseen=True)
+
+
 def _compare(pair: Pair) -> Iterator[Untested]:
     if not (pair.does_same_work and (pilot := pair.candidate.pilot)):
         return
@@ -53,6 +82,7 @@ def _compare(pair: Pair) -> Iterator[Untested]:
             yield Untested("its tensors and steps: it starts no Python that can be watched")
     known = probes.probes_of(pair.run)
     old, new = (known.get(row) for row in (pair.run.plan.baseline, pair.row.name))
+    yield from _of_unused_files(pair, new.packages if new else {})
     own = [line for line in pair.row.upgrade if line not in pair.run.plan.baseline_row.upgrade]
     for name in map(name_of, own or pair.row.upgrade):
         if old and new and (version := old.packages.get(name)) == new.packages.get(name):

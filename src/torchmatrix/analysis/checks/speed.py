@@ -13,10 +13,12 @@ from torchmatrix.analysis.summary import LARGEST_SIZE, Finding, Ratio, Result, S
 from torchmatrix.basics import stats
 from torchmatrix.basics.stats import Estimate
 from torchmatrix.basics.text import listed
+from torchmatrix.records.samples import TAIL
 
 # Below this, one more warning or one lazy import decides the ratio.
 SHORTEST_GATED_S = 0.05
 MAX_QUEUED_SHARE = 0.1
+MARGINS_FOR_A_TAIL = 10
 STEPS = "steady steps"
 # Fifty parts share the 5% of error, so a change in one takes about this many rounds to show.
 ROUNDS_FOR_PARTS = 12
@@ -47,6 +49,7 @@ def _parts(pair: Pair) -> dict[str, Estimate]:
 def _is_too_short(pair: Pair) -> bool:
     return (
         pair.run.is_gated
+        and not pair.workload.serve
         and max(map(fmean, zip(*_working_times(pair), strict=True))) < SHORTEST_GATED_S
     )
 
@@ -103,10 +106,19 @@ def _verdict(pair: Pair, estimate: Estimate, part: str) -> Verdict:
     return "fail" if verdict == "inconclusive" and is_known else verdict
 
 
+def _of_latency(pair: Pair, part: str, message: str) -> str:
+    old, new = (
+        median(s.parts.get(part, s.seconds or 0) for s in series.rounds.values()) * 1e3
+        for series in (pair.baseline, pair.candidate)
+    )
+    return f"{'its median latency: ' * (not part)}{message}, from {old:.3g} to {new:.3g} ms"
+
+
 def _change(pair: Pair, estimate: Estimate, part: str = "") -> Iterator[Finding]:
     ratio, fails = pair.judge.ratio(estimate), _verdict(pair, estimate, part) == "fail"
     if fails or (ratio.ratio_high or 1) < 1 - pair.judge.margin:
         message = ": ".join(filter(None, [part, in_words(ratio)]))
+        message = _of_latency(pair, part, message) if pair.workload.serve else message
         low, high = ratio.ratio_low or 0, ratio.ratio_high or LARGEST_SIZE
         sizes = {"time ratio": Size(value=ratio.ratio or 1, low=low, high=high)}
         yield Finding(kind="speed", key=part, message=message, fails=fails, sizes=sizes)
@@ -158,7 +170,7 @@ def _of_the_rounds(
             )
     if _has_windows(pair):
         yield from phases.beside_windows(whole)
-    else:
+    elif not pair.workload.serve:
         yield from phases.statements(pair, has_steps=bool(steps) or is_start_up)
     if share := _queued_share(pair):
         why = f"other programs took {share:.0%} of its threads' time, which shrinks a difference"
@@ -175,6 +187,16 @@ def _is_a_lead(pair: Pair, part: Estimate) -> bool:
     alone = replace(part, sequential=False).interval()
     is_open = pair.judge.gate(part) == "inconclusive" and part.n < ROUNDS_FOR_PARTS
     return bool(is_open and alone and alone.low > math.log1p(pair.judge.margin))
+
+
+def _open_latencies(pair: Pair, parts: dict[str, Estimate]) -> Iterator[Untested]:
+    """A few requests decide the tail, so it passes once a far larger rise is ruled out."""
+    for name, part in parts.items():
+        if pair.judge.gate(part) == "inconclusive":
+            high = math.expm1(min(interval.high, 9)) if (interval := part.interval()) else math.inf
+            blocks = high > pair.judge.margin * (MARGINS_FOR_A_TAIL if name == TAIL else 2)
+            size = f" of up to {high:.0%}" if high < 10 else ""
+            yield Untested(f"a rise{size} in {name}", blocks, blocks or _is_a_lead(pair, part))
 
 
 def _needs_plain(whole: Pair) -> bool:
@@ -199,7 +221,9 @@ def _compare(whole: Pair) -> Iterator[Statement]:
     for name in sorted(parts, key=lambda name: -parts[name].mean):
         yield from _change(pair, parts[name], name)
     unsure = sum(pair.judge.gate(part) == "inconclusive" for part in parts.values())
-    if unsure and not _is_too_short(pair):
+    if pair.workload.serve:
+        yield from _open_latencies(pair, parts)
+    elif unsure and not _is_too_short(pair):
         yield Untested(
             f"small changes in {unsure} of its {len(parts)} parts, which need more rounds",
             needs_rounds=any(_is_a_lead(pair, part) for part in parts.values()),

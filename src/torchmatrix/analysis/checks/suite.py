@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from torchmatrix.analysis import probes
 from torchmatrix.analysis.pair import SIDES, Check, Pair, Remark, RunRequest, Statement, Untested
 from torchmatrix.analysis.summary import Finding, Size, Suite
 from torchmatrix.basics.text import listed, one_line, opening_words
@@ -170,6 +171,28 @@ def _findings(seen: Suites, suite: Suite) -> Iterator[Finding]:
         yield Finding(kind="speed", key=name, message=message)
 
 
+def _of_the_ends(seen: Suites, suite: Suite) -> Iterator[Statement]:
+    """At an end of the declared range, a failure is not excused by being the baseline's too."""
+    pair, base = seen.pair, seen.pair.run.plan.baseline_row
+    if not (base.resolution or pair.row.resolution):
+        return
+    runs = [*map(_first_run, pair.others)]
+    for row, tests, names in (
+        (base, seen.old, suite.fixed),
+        (pair.row, seen.new, suite.already_failing),
+    ):
+        for name in names if row.resolution else []:
+            if any(outcome_of(run, name) == "passed" for run in runs):
+                cause = one_line(tests[name].message, 400)
+                message = f"{name} fails in {row.name}, which the project allows: {cause}"
+                yield Finding(kind="test", key=name, message=message, fails=True)
+    known = probes.probes_of(pair.run)
+    is_alike = known[base.name].packages == known[pair.row.name].packages
+    if pair.row.resolution and suite.already_failing and is_alike:
+        text = "whether its packages break the failing tests: the baseline has the same ones"
+        yield Untested(f"{text}. Name one that works with --from", blocks=True, is_unseen=True)
+
+
 def _compare(pair: Pair) -> Iterator[Statement]:
     seen = Suites(pair)
     if not pair.run.is_gated:
@@ -179,9 +202,10 @@ def _compare(pair: Pair) -> Iterator[Statement]:
         return
     yield (suite := seen.sorted())
     yield from _findings(seen, suite)
+    yield from _of_the_ends(seen, suite)
     for names, what in (
         (suite.already_failing, "Already failing in the baseline"),
-        (suite.fixed, "Fixed"),
+        ([] if pair.run.plan.baseline_row.resolution else suite.fixed, "Fixed"),
         (suite.flaky, "Flaky, since running them again gave another outcome"),
     ):
         yield from [Remark(f"{what}: {listed(names)}.")] if names else []

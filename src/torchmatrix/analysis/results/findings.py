@@ -9,6 +9,7 @@ from torchmatrix.analysis.summary import Finding, Size, way
 from torchmatrix.basics.data import grouped
 from torchmatrix.basics.hiding import without_marks
 from torchmatrix.basics.model import content_key
+from torchmatrix.basics.protocol import ANSWERS
 from torchmatrix.basics.text import change_text, listed, one_line
 from torchmatrix.compare import lines
 from torchmatrix.compare.files import ARRAY, BYTES
@@ -34,7 +35,7 @@ def described(seen: Comparison, what: Key | Difference) -> str:
         if key.source in (*_SOURCES, METRICS, WORK):
             return name or (key.name if key.source == WORK else f"lines of {_SOURCES[key.source]}")
         file = "the names of files" if key.source == FILE_NAMES else key.source.removeprefix(VALUES)
-        return " in ".join(filter(None, [name, file]))
+        return " in ".join(filter(None, [name, file.replace(ANSWERS, "its answers")]))
     place = seen.old.streams[key.name]
     text = {
         "loss": f"the loss of backward pass {number}",
@@ -141,6 +142,7 @@ def of_text(source: str, changes: list[Difference], why: str = "") -> Finding:
         what = "a line is gone" if pairs[-1][0] else "a line is new"
     name = _SOURCES.get(source, f"the file {source}")
     message = f"{name} changes at line {before.time or after.time}: {what}{why}"
+    message = f"its answers change: {what}{why}" if source == ANSWERS else message
     finding = failing(f"text {source}", message, _sizes(changes))
     return finding.but(fails=not why, details=list(diff(changes)))
 
@@ -155,7 +157,8 @@ def _of_arrays(source: str, changes: list[Difference]) -> Finding:
         how = f"{what} are{how[8:]}" if how.startswith("they are") else f"in {what}, {how}"
         hows[what] = "its bytes differ" if key.part == BYTES else how
         sizes[what] = Size() if key.part == BYTES else Size.of(min(difference.relative, 1e6))
-    message = f"the file {source} changes: {next(iter(hows.values()))}"
+    subject = "its answers change" if source == ANSWERS else f"the file {source} changes"
+    message = f"{subject}: {next(iter(hows.values()))}"
     return failing(f"file {source}", message, sizes)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from torchmatrix.analysis.pair import Untested
 from torchmatrix.analysis.results import findings, over_seeds
 from torchmatrix.analysis.results.comparison import OBSERVED, Comparison
+from torchmatrix.basics.protocol import ANSWERS
 from torchmatrix.basics.text import counted, listed, one_line
 from torchmatrix.compare import tensors
 from torchmatrix.compare.files import BYTES
@@ -61,6 +62,9 @@ def compared(seen: Comparison) -> list[str]:
     found += filter(None, [listed(j.key.name for j in done if j.key.source == METRICS)])
     noisy = {*(judgement.key.source for judgement in seen.noisy), *seen.unread_files}
     read = {judgement.key.source for judgement in done if judgement.key.part == BYTES} - noisy
+    if any(judgement.key.source == ANSWERS for judgement in done):
+        found.append(f"the answers to {counted(seen.baseline.requests, 'request')}, field by field")
+    read -= {ANSWERS}
     if files := [f.name for f in seen.baseline.files if f.name in read and f.form != "deleted"]:
         found.append(f"the content of {listed(files, 3)}")
     if owners := {j.key.source for j in done if j.key.source.startswith(VALUES)}:
