@@ -26,7 +26,7 @@ def install(session: nox.Session, target: str) -> None:
 
 
 def run_for_the_caller(session: nox.Session, *command: str) -> None:
-    install(session, ".[slurm]")
+    install(session, ".[slurm,ssh]")
     # `current` is the caller's environment, and not this session's.
     current = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.executable
     try:

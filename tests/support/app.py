@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-import tomli_w
+import tomlkit
 from uv import find_uv_bin
 
 PASSWORD = "hunter2pass"
@@ -36,7 +36,7 @@ class App:
         project.env.update(VIRTUAL_ENV=None, CONDA_PREFIX=None)
 
     def declares(self, **tables):
-        self.write("pyproject.toml", tomli_w.dumps(tables))
+        self.write("pyproject.toml", tomlkit.dumps(tables))
 
     def installed_by(self, *commands):
         """Runs the project's own tool, and returns the files that it installs."""

@@ -101,6 +101,7 @@ def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
         findings=sorted(findings, key=lambda f: (not f.fails, list(VERBS).index(f.kind))),
         notes=[statement.text for statement in said if isinstance(statement, Remark)],
         not_tested=[gap.text for gap in untested if gap.text],
+        unsettled=[gap.text for gap in untested if gap.text and gap.blocks],
         undecided=[name for gap in untested for name in gap.numbers],
         needs_rounds=any(
             gap.needs_rounds and not (gap.blocks and verdict == "fail") for gap in untested

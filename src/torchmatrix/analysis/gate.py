@@ -42,6 +42,8 @@ def _against(finding: Finding, entry: Acceptance) -> Iterator[Statement]:
     grown = [
         f"{name} is {size.value:.4g}, and was {entry.sizes[name]:.4g}"
         if name in entry.sizes
+        else "other words differ than before"
+        if re.fullmatch(r"(words|bytes) [\da-f]{1,8}", name)
         else f"`{name}` is new"
         for name, size in sizes.items()
         if size.low > limits[name]

@@ -86,7 +86,7 @@ def _not_tested(stored: Stored, results: list[Result]) -> list[str]:
     run = stored.run
     found = [*_doubts_of_gpu_use(stored)]
     if all(row.device == "cpu" for row in run.plan.runnable):
-        why = "every row ran on the CPU" if run.host.gpus else "this host has no NVIDIA GPU"
+        why = "everything ran on the CPU" if run.host.gpus else "this host has no NVIDIA GPU"
         found.append(f"CUDA was not exercised: {why}")
     many = len(run.workloads) > 1
     rows: dict[tuple[str, str], list[str]] = {}

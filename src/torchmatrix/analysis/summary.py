@@ -206,6 +206,8 @@ class Result(Ratio):
     findings: list[Finding] = []
     notes: list[str] = []
     not_tested: list[str] = []
+    unsettled: list[str] = []
+    """It cannot pass without these entries of `not_tested`."""
     undecided: list[str] = []
     """Numbers that may have moved."""
     explanation: Explanation | None = None

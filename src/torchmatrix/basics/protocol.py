@@ -1,5 +1,7 @@
 """The host's copy of bench/protocol.py. It is loaded by path, as `bench` is no package here."""
 
+import sys
+from importlib.util import spec_from_file_location
 from typing import TYPE_CHECKING
 
 from torchmatrix.basics import paths
@@ -7,4 +9,5 @@ from torchmatrix.basics import paths
 if TYPE_CHECKING:
     from bench.protocol import *  # noqa: F403
 else:
-    exec((paths.shipped("bench") / "protocol.py").read_text())
+    _spec = spec_from_file_location(__name__, paths.shipped("bench") / "protocol.py")
+    _spec.loader.exec_module(sys.modules[__name__])

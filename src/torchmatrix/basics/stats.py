@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import fmean, median
+from statistics import NormalDist, fmean, median
 from typing import NamedTuple
 
 ALPHA = 0.05
 MIN_ROUNDS = 3
 MIN_AUTO_ROUNDS = 5
 MAX_ROUNDS = 9999
+MANY_DEGREES = 500
 # The prior's precision in the sequence below. It makes the interval tightest at 5 to 40 rounds.
 _PRECISION = 0.25
 
@@ -36,9 +37,18 @@ def variance(values: Sequence[float]) -> float:
 
 @lru_cache(maxsize=4096)
 def _t_quantile(degrees: float, alpha: float) -> float:
-    from scipy.special import stdtrit
+    """Finds the t that Student's distribution passes, either way, with the probability alpha."""
+    from mpmath import betainc
 
-    return float(stdtrit(degrees, 1 - alpha / 2))
+    if degrees > MANY_DEGREES:  # the series for the beta function is slow there
+        z = NormalDist().inv_cdf(1 - alpha / 2)
+        return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
+    low, high = 0.0, 40.0  # these bound log(1 + t)
+    while high - low > 1e-10:
+        t = math.expm1(middle := (low + high) / 2)
+        beyond = betainc(degrees / 2, 0.5, 0, degrees / (degrees + t * t), regularized=True)
+        low, high = (middle, high) if beyond > alpha else (low, middle)
+    return math.expm1(low)
 
 
 def _half_width(n: int, alpha: float, sequential: bool) -> float:

@@ -51,8 +51,6 @@ def _publish(outcome: Outcome, output: OutputOptions) -> Exit:
             with open(file, mode, encoding="utf-8") as opened:
                 opened.write(text(name))
     progress.say(f"\nResults: {outcome.folder.path}")
-    if outcome.summary.verdict == "fail":
-        progress.say("`torchmatrix accept` records a finding that you know of, so that it passes.")
     if outcome.stopped_by:
         raise outcome.stopped_by
     return outcome.summary.exit_status

@@ -12,6 +12,8 @@ from torchmatrix.basics.text import redact_urls, slug
 from torchmatrix.config.matrix import Row
 from torchmatrix.facts import catalog
 
+MAX_LABEL = 40
+
 
 def params_label(params: dict[str, Any]) -> list[str]:
     shown = {key: str(value) for key, value in params.items()}
@@ -44,7 +46,13 @@ def _sides(row: Row) -> list[str]:
     is_named = row.project and not (row.ref or row.torch or row.upgrade or row.resolution)
     source = PurePath(row.project or "").name or "project" if is_named else row.ref
     words = filter(None, [source, row.resolution, row.dockerfile, row.conda])
-    return [*map(slug, words), *_versions(row), *map(_package_label, row.upgrade)]
+    moved = [*map(_package_label, row.upgrade)]
+    moved[1:] = (
+        [f"and-{len(moved) - 1}-more"]
+        if len("-".join(moved)) > MAX_LABEL and moved[2:]
+        else moved[1:]
+    )
+    return [*map(slug, words), *_versions(row), *moved]
 
 
 def _folders(row: Row) -> list[str]:
@@ -64,6 +72,7 @@ def _fallback(row: Row) -> str:
 # In the order in which they are used to tell rows apart.
 _TRAITS: list[Callable[[Row], list[str]]] = [
     _versions,
+    lambda row: [*map(_package_label, row.upgrade)],
     lambda row: [f"py{row.python}"] if row.python else [],
     lambda row: [slug(row.device)] if row.device != "auto" else [],
     lambda row: [f"threads{row.threads}"] if row.threads else [],

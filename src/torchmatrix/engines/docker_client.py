@@ -6,6 +6,8 @@ import re
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,6 @@ from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest
 from packaging.version import Version
-from paramiko import SSHException
 from urllib3.exceptions import HTTPError
 
 from torchmatrix.basics.errors import RowError, TorchmatrixError
@@ -24,7 +25,11 @@ from torchmatrix.basics.text import one_line
 from torchmatrix.facts.advice import with_advice
 from torchmatrix.facts.host import Gpu
 
-ENGINE_ERRORS = (DockerException, StoreError, SSHException, HTTPError, OSError)
+# paramiko comes with the extra `ssh`.
+_SshError: type[Exception] = (
+    import_module("paramiko").SSHException if find_spec("paramiko") else OSError
+)
+ENGINE_ERRORS = (DockerException, StoreError, _SshError, HTTPError, OSError)
 ALL_GPUS = (Gpu(uuid="all", name="a GPU"),)
 CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 
@@ -60,6 +65,10 @@ def connect() -> docker.DockerClient:
         _require_context()
         client = docker.from_env()
     except DockerException as error:
+        if "Install paramiko" in str(error):
+            raise TorchmatrixError(
+                "an engine over SSH needs the extra `torchmatrix[ssh]`."
+            ) from None
         message = with_advice(f"Docker cannot be reached: {error}")
         # A TCP address fails in other words.
         causes = ("FileNotFoundError", "ConnectionRefusedError")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import tomli_w
+import tomlkit
 
 from torchmatrix.basics.errors import RowError
 from torchmatrix.basics.model import content_key
@@ -95,7 +95,7 @@ class Invocation:
         settings = self._settings("compile" in args, variables)
         about = {"name": _NAME, "version": "0", "dependencies": [*settings["sources"]]}
         document = {"project": about, "tool": {"uv": settings}}
-        texts = {**files, "pyproject.toml": tomli_w.dumps(document)}
+        texts = {**files, "pyproject.toml": tomlkit.dumps(document)}
         texts = {name: self.credentials.reveal(text) for name, text in texts.items()}
         variables = self.credentials.revealed_in(variables)
         options = self.credentials.options([*texts.values(), *variables.values()])

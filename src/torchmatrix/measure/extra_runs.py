@@ -8,6 +8,7 @@ from torchmatrix.analysis.checks import checks_for, models
 from torchmatrix.analysis.pair import Pair, RunRequest
 from torchmatrix.basics import progress
 from torchmatrix.basics.model import content_key
+from torchmatrix.basics.text import counted
 from torchmatrix.basics.threads import side_by_side
 from torchmatrix.measure import schedule
 from torchmatrix.measure.passes import Passes, RunResult
@@ -41,8 +42,8 @@ class ExtraRuns:
 
     def take_all(self, pairs: Callable[[], list[Pair]]) -> None:
         while requests := self._requests(pairs()):
-            purposes = ", ".join(dict.fromkeys(request.purpose for _, request in requests))
-            with progress.task(f"{self.passes.workload.name}: results ({purposes})"):
+            more = counted(len(requests), "more run")
+            with progress.task(f"{self.passes.workload.name}: {more}, to compare the results"):
                 taken = self._take(requests)
             # Whatever a fork changed would count as the baseline's noise, and hide a real change.
             reruns = (t.sample for t in taken if t.sample.is_warm and "rerun" in t.sample.purpose)

@@ -83,7 +83,7 @@ class WorkloadRunner(WorkloadState):
         # Candidates first, so that a crash shows without waiting for the baseline.
         if not (waiting := sorted(self.without_pilot(), key=lambda c: c.row.name == baseline)):
             return
-        with progress.task(f"{name}: {'first runs' if self.run.is_gated else 'pilots'}") as update:
+        with progress.task(f"{name}: first runs") as update:
             if self.run.is_gated:
                 self._take_first_runs(waiting)
             for count, contender in enumerate([] if self.run.is_gated else waiting):

@@ -27,13 +27,20 @@ _BOTTLENECK = {
 QUICK = "QUICK RUN: the workloads were shortened, so this is only a first look."
 
 
+def has_steps(result: Result) -> bool:
+    """In a check, the steps then decide its speed."""
+    return bool(result.timing and result.timing.steady.speed)
+
+
 def _results_table(summary: Summary, results: list[Result]) -> Table:
     ran = {environment.name: environment.ran for environment in summary.environments}
     shown = [n for n in ("accuracy", "loss") if any(n in result.metrics for result in results)][:1]
 
     def row(result: Result) -> dict[str, str]:
-        speed = "baseline" if result.environment == summary.baseline else result.word
-        if summary.verdict and result.timing and result.timing.steady.speed:
+        speed = (
+            "baseline" if result.environment == summary.baseline else speed_word(summary, result)
+        )
+        if summary.verdict and has_steps(result):
             speed = "see its steps"
         return {
             "environment": result.environment,
@@ -62,7 +69,7 @@ def _latency_table(summary: Summary, results: list[Result]) -> Table:
             "its ratio [95%]": interval(result.parts.get(TAIL, Ratio())),
             "verdict": "baseline"
             if result.environment == summary.baseline
-            else _word(summary, result),
+            else speed_word(summary, result),
         }
         for result in results
         if (own := result.latency)
@@ -70,7 +77,7 @@ def _latency_table(summary: Summary, results: list[Result]) -> Table:
     return Table.of(rows, numeric=range(1, 7))
 
 
-def _word(summary: Summary, ratio: Ratio) -> str:
+def speed_word(summary: Summary, ratio: Ratio) -> str:
     """A check stops once no slowdown is left, although the row may still be faster."""
     is_enough = summary.verdict and (ratio.ratio_high or math.inf) <= 1 + summary.margin
     return "not slower" if ratio.speed == "unclear" and is_enough else ratio.word
@@ -92,16 +99,16 @@ def _of_timings(summary: Summary, results: list[Result]) -> Iterator[Block]:
             "step ratio [95%]": interval(own.steady),
             "verdict": "baseline"
             if result.environment == summary.baseline
-            else _word(summary, own.steady),
+            else speed_word(summary, own.steady),
         }
         for result in results
         if (own := result.timing) and own.steady_steps
     ]
     if rows:
-        decides = " The steady steps decide the verdict." if summary.verdict else ""
-        in_windows = any(r.timing and r.timing.in_windows for r in results)
-        what = "its first steady steps" if in_windows else "the whole script"
-        yield Paragraph(f"That is {what}. This is its time by phase.{decides}")
+        decides = " The steps decide the verdict." if summary.verdict else ""
+        yield Paragraph(
+            f"This is its time by phase, over {counted(results[-1].n, 'round')}.{decides}"
+        )
         yield Table.of(rows, numeric=range(1, 8))
 
 
@@ -146,10 +153,23 @@ def of_compared(summary: Summary) -> Iterator[Item]:
             yield Item(said_of([workload] * many, names * (len(rows) > 1), line), "compared")
 
 
+def _open(summary: Summary) -> list[str]:
+    """Lists what keeps an inconclusive check from passing."""
+    own = (text for r in summary.candidates if r.gate == "inconclusive" for text in r.unsettled)
+    causes = list(own) if summary.verdict == "inconclusive" else []
+    return [text for text in summary.not_tested if any(cause in text for cause in causes)]
+
+
+def of_open(summary: Summary) -> Iterator[Item]:
+    return (Item(text, "not tested") for text in _open(summary))
+
+
 def of_scope(summary: Summary) -> Iterator[Item]:
     """What nobody should quote a verdict without."""
     yield from of_compared(summary)
-    yield from (Item(text, "not tested") for text in summary.not_tested)
+    yield from (
+        Item(text, "not tested") for text in summary.not_tested if text not in _open(summary)
+    )
     yield from (Item(text, "loosened") for text in summary.loosened)
     yield from (Item(text, "unused") for text in summary.stale)
 
@@ -167,15 +187,21 @@ def of_branch(summary: Summary) -> Iterator[Item]:
 
 
 def of_commits(summary: Summary) -> Iterator[Item]:
-    """Names the sides' commits, after what the branch changed in its own check."""
-    yield from of_branch(summary)
     commits = {row.name: row.commit or summary.commit for row in summary.environments}
-    texts = {name: at.replace("+", ", with edits") for name, at in commits.items() if at}
+    texts = {
+        name: at[:10] + ", with edits" * at.endswith("+") for name, at in commits.items() if at
+    }
     if len(set(commits.values())) == 1:
         yield from (Item(text, "commit") for text in set(texts.values()))
         return
     for name, text in texts.items():
         yield Item(f"{name}, at {text}", "baseline" if name == summary.baseline else "candidate")
+
+
+def of_worst(summary: Summary) -> Iterator[Item]:
+    """Gives each failure in one line, for the top of the page."""
+    failing = (f for result in summary.candidates for f in result.findings if f.fails)
+    return (Item(one_line(finding.message, 300), f"FAIL {finding.kind}") for finding in failing)
 
 
 def _details_of(result: Result) -> Iterator[str]:
@@ -196,7 +222,8 @@ def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:
         ]
         told = " ".join(detail for one in summary.candidates for detail in _details_of(one))
         found = [f for f in found if f.fails or f.kind != "warning" or f.message[-60:] not in told]
-        if found or result.notes:
+        is_alone = summary.verdict and len(summary.candidates) == 1 and result not in baselines
+        if (found or result.notes) and not is_alone:
             yield Heading(result.environment + f", on {result.workload}" * many)
         for (kind, *_), alike in grouped(((f.kind, f.fails, f.waived), f) for f in found).items():
             for finding in alike[:MAX_FINDINGS_OF_A_KIND]:
@@ -218,7 +245,7 @@ def operators_table(explanation: Explanation, kernels: bool) -> Table:
             "shapes": op.shapes,
             "calls": "" if op.name == OUTSIDE else f"{op.baseline_calls} / {op.calls}",
             "baseline ms": f"{op.baseline_s * 1e3:.1f}",
-            "row ms": f"{op.seconds * 1e3:.1f}",
+            "candidate ms": f"{op.seconds * 1e3:.1f}",
             "of the gap": _share(op.share),
         }
         for place, op in enumerate(operators)
@@ -233,7 +260,7 @@ def of_explanation(result: Result, explanation: Explanation, folder: Path) -> It
     caution = "" if is_shown else " The rounds show no difference, so this one may be noise."
     yield Paragraph(
         f"One run each under the profiler: {explanation.baseline_s:.3f} s in the baseline, and "
-        f"{explanation.seconds:.3f} s in this row. Times leave out nested operators.{caution}"
+        f"{explanation.seconds:.3f} s in the candidate. Times leave out nested operators.{caution}"
     )
     tables = (operators_table(explanation, kernels) for kernels in (False, True))
     yield from (table for table in tables if table.rows)
@@ -252,7 +279,7 @@ def of_lines(result: Result) -> Iterator[Block]:
             "call": cost.call,
             "calls": f"{cost.baseline_calls} / {cost.calls}",
             "baseline ms": f"{cost.baseline_s * 1e3:.1f}",
-            "row ms": f"{cost.seconds * 1e3:.1f}",
+            "candidate ms": f"{cost.seconds * 1e3:.1f}",
         }
         for cost in result.lines
     ]
@@ -281,7 +308,8 @@ def _of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
 def of_times(summary: Summary, workload: str) -> Iterator[Block]:
     results = summary.by_workload()[workload]
     is_served = any(result.latency for result in results)
-    yield (_latency_table if is_served else _results_table)(summary, results)
+    if not (summary.verdict and all(map(has_steps, results[1:]))):
+        yield (_latency_table if is_served else _results_table)(summary, results)
     yield from _of_timings(summary, results)
     yield from _of_gpu(summary, workload)
 
@@ -306,21 +334,29 @@ def _differences(summary: Summary) -> Iterator[Block]:
 
 
 def of_notes(summary: Summary) -> Iterator[Block]:
-    yield Heading("Notes")
     timed = any(result.n and result.timed for result in summary.results)
-    none = "No round was timed." if any(r.n for r in summary.results) else "No round was run."
-    yield from map(Item, summary.notes + [summary.method] * timed or [none])
+    if notes := summary.notes + [summary.method] * timed:
+        yield Heading("Notes")
+        yield from map(Item, notes)
 
 
 def of_next_steps(summary: Summary) -> Iterator[Block]:
+    failing = [
+        finding for result in summary.results for finding in result.findings if finding.fails
+    ]
+    is_a_check = summary.command == "check"
+
+    def instead(command: str) -> str:
+        return summary.reproduce.replace(" check", f" {command}", 1)
+
+    if is_a_check and any(finding.cause for finding in failing) and "--to" in summary.reproduce:
+        yield Command("Find the release", instead("bisect"))
+        yield Command("Mend the code", instead("fix"))
+    if is_a_check and any(finding.kind == "speed" for finding in failing):
+        yield Command("Find the slow lines", instead("explain"))
+    if is_a_check and failing:
+        yield Command("If it is expected", "torchmatrix accept")
     yield Command("Reproduce", summary.reproduce)
-    slow = any(f.kind == "speed" and f.fails for result in summary.results for f in result.findings)
-    has_suspects = any(f.cause for result in summary.results for f in result.findings)
-    if has_suspects and summary.command == "check" and "--to" in summary.reproduce:
-        for label, command in (("Prove the suspect", " bisect"), ("Mend the code", " fix")):
-            yield Command(label, summary.reproduce.replace(" check", command, 1))
-    if slow and summary.command == "check":
-        yield Command("Find the operators", summary.reproduce.replace(" check", " explain", 1))
 
 
 def _of_a_run(summary: Summary, folder: Path) -> list[Iterable[Block]]:
@@ -334,17 +370,19 @@ def _of_a_run(summary: Summary, folder: Path) -> list[Iterable[Block]]:
 
 
 def _of_a_check(summary: Summary, folder: Path) -> list[Iterable[Block]]:
+    """The verdict, its cause and the next command come first, and then what they rest on."""
     return [
         [Heading(f"{(summary.verdict or '').upper()}. {summary.conclusion}")],
+        of_branch(summary),
+        of_open(summary),
         of_remedy(summary, folder),
         grids.of_support(summary),
-        of_commits(summary),
-        of_scope(summary),
         of_failures(summary, folder),
         of_findings(summary, folder),
         of_next_steps(summary),
         grids.of_models(summary),
         _tables(summary, folder),
+        [Heading("What this rests on"), *of_commits(summary), *of_scope(summary)],
     ]
 
 

@@ -159,7 +159,10 @@ def losses(baseline: Series, row: Series | None, counted: str) -> list[Plot]:
     least = min(values, default=0)
     log = drawable(least, log=True) and max(values) > LOG_LOSSES_FROM * least
     x, y = _counting(base + own), Axis.around(values, log)
-    notes = [_undrawn("The baseline's", base, counted), _undrawn("This row's", own, counted)]
+    notes = [
+        _undrawn("The baseline's", base, counted),
+        _undrawn("This environment's", own, counted),
+    ]
     note = " ".join(filter(None, notes))
     lines = lines_of(base, own, x, y, most_dots=1)
     return [Plot("loss, on a log scale" if log else "loss", counted, x, y, lines, note=note)]

@@ -63,10 +63,11 @@ def of_breakdowns(summary: Summary) -> Iterator[Block]:
         for breakdown in breakdowns
         for diagnosis in breakdown.diagnoses
     )
-    blocks: list[Block] = [table for table in tables if table.rows]
+    has_news = subjects or summary.command in ("run", "explain")
+    blocks: list[Block] = [table for table in tables if table.rows and has_news]
     blocks += [Item(f"{listed(names, 3)}: {message}") for message, names in subjects.items()]
     if blocks:
-        yield Heading("Where the time goes, from each row's pilot (100% CPU is one core)")
+        yield Heading("Where the time goes, in each environment's first run (100% CPU is one core)")
         yield from blocks
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import resources
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     import jinja2
 
 MAX_OPEN_PANELS = 6
-MAX_DIAGNOSES_ON_TOP = 2
+MAX_DIAGNOSES_ON_TOP = MAX_FAILURES_ON_TOP = 2
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,19 @@ def _section(name: str, parts: Iterable[Part]) -> Chapter | None:
 def _word(summary: Summary, result: Result) -> str:
     if result.status != "ok":
         return result.status
-    return "baseline" if result.environment == summary.baseline else result.word or "not compared"
+    if result.environment == summary.baseline:
+        return "baseline"
+    return blocks.speed_word(summary, result) or "not compared"
+
+
+def _decisive(summary: Summary, result: Result, ran: str) -> RatioLine:
+    """Charts the ratio that the verdict on speed came from, and marks only a failure of speed."""
+    is_slower = any(finding.kind == "speed" and finding.fails for finding in result.findings)
+    gate = "fail" if is_slower and summary.verdict else None
+    if summary.verdict and result.timing and blocks.has_steps(result):
+        word = blocks.speed_word(summary, steps := result.timing.steady)
+        return RatioLine(result.environment, steps, word, f"its steps, with {ran}", gate)
+    return RatioLine(result.environment, result, _word(summary, result), ran, gate)
 
 
 def _speed(summary: Summary) -> Iterator[Part]:
@@ -78,16 +91,9 @@ def _speed(summary: Summary) -> Iterator[Part]:
             continue
         yield Heading(workload)
         entries = [
-            RatioLine(
-                result.environment,
-                result,
-                _word(summary, result),
-                ran.get(result.environment, ""),
-                result.gate if summary.verdict else None,
-            )
-            for result in results
+            _decisive(summary, result, ran.get(result.environment, "")) for result in results
         ]
-        if any(result.ratio for result in results):
+        if any(entry.ratio.ratio for entry in entries):
             yield charts.ratios(entries, summary.margin)
         yield from blocks.of_times(summary, workload)
         for result in results:
@@ -237,7 +243,11 @@ def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Chapter]:
         "rounds": _rounds(summary, stored),
         "losses": _losses(stored),
         "environments": _environments(summary),
-        "notes": [*blocks.of_notes(summary), *blocks.of_next_steps(summary)],
+        "notes": [
+            Heading("Notes"),
+            *islice(blocks.of_notes(summary), 1, None),
+            *blocks.of_next_steps(summary),
+        ],
     }
     return [section for name, own in parts.items() if (section := _section(name, own))]
 
@@ -250,7 +260,11 @@ def _caveats(summary: Summary) -> Iterator[Block]:
         yield Item("Only the rounds that were completed are shown.", "unfinished")
     if absent := dict.fromkeys(result.environment for result in summary.did_not_run):
         yield Item(listed(absent), "did not run")
-    yield from blocks.of_commits(summary) if summary.verdict else ()
+    if summary.verdict:
+        yield from [*blocks.of_branch(summary), *blocks.of_open(summary)]
+        yield from islice(blocks.of_worst(summary), MAX_FAILURES_ON_TOP)
+        yield from islice(blocks.of_next_steps(summary), 1 if summary.verdict == "fail" else 0)
+        yield from blocks.of_commits(summary)
     yield from blocks.of_scope(summary)
     diagnoses = [item for item in insight_blocks.of_breakdowns(summary) if isinstance(item, Item)]
     yield from (Item(item.text, "diagnosis") for item in diagnoses[:MAX_DIAGNOSES_ON_TOP])

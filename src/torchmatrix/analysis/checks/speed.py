@@ -214,7 +214,7 @@ def _compare(whole: Pair) -> Iterator[Statement]:
     if len(times := _working_times(pair) if pair.run.is_gated else _times(pair)) < stats.MIN_ROUNDS:
         yield Untested("" if times else "speed: no round was timed", blocks=True, needs_rounds=True)
     if other_work(whole):
-        yield Untested("speed: the rows do different amounts of work")
+        yield Untested("speed: the two sides do different amounts of work")
     elif times:
         yield from _of_the_rounds(pair, times, whole)
     parts = _parts(pair)

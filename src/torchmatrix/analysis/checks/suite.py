@@ -214,7 +214,7 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     if lost := len(suite.vanished + suite.newly_skipped):
         yield Untested(f"{lost} of the baseline's passing tests, which no longer run")
     if not (suite.passing or suite.newly_failing):
-        yield Untested("anything: no test passes in both rows", blocks=True)
+        yield Untested("anything: no test passes on both sides", blocks=True)
     yield Untested("its memory, and what its tests print or write")
 
 

@@ -72,7 +72,7 @@ def _too_short(seen: Evidence) -> str | None:
     if not (seen.used_gpu and seen.gpu.utilisation is None and seen.pilot_s < READABLE_S):
         return None
     return (
-        f"Too short to tell whether the GPU is busy: the pilot took {seen.pilot_s:.2g} s, and "
+        f"Too short to tell whether the GPU is busy: its first run took {seen.pilot_s:.2g} s, and "
         f"NVML needs about {READABLE_S:g} s; take more steps to get that diagnosis."
     )
 

@@ -30,7 +30,7 @@ def _of_operator(change: OperatorChange, reproducer: str | None, fails: bool) ->
     if change.error_before is not None and change.error_after is not None:
         details.append(
             f"Each against its own result in float64: the baseline is off by "
-            f"{change.error_before:.2g}, and this row by {change.error_after:.2g}."
+            f"{change.error_before:.2g}, and the candidate by {change.error_after:.2g}."
         )
     message = f"{with_line(change)} gives another {change.part} for the same {inputs}: {size}"
     sizes = {"error": Size.of(change.gap, change.rounding)}

@@ -1,6 +1,7 @@
 """Puts changed results into findings: one for the tensors, and one for each text or file."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
@@ -52,7 +53,11 @@ def how_far(difference: Difference) -> str:
         return f"{old.text} became {new.text}"
     before, after = old.digest, new.digest
     if before.layout != after.layout:
-        return f"{before.layout} became {after.layout}"
+        was, now = (
+            re.sub(r"(\d+) of (.*)", r"\1 tensors of \2", d.layout.partition(" #")[0])
+            for d in (before, after)
+        )
+        return f"{was} became {now}" if was != now else f"its {was} have other shapes or types"
     if before.not_finite != after.not_finite:
         return f"{after.not_finite} values are not finite, against {before.not_finite}"
     if before.whole_checksum != after.whole_checksum:
