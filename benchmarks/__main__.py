@@ -23,6 +23,7 @@ from benchmarks import (
     precision,
     protection,
     released,
+    upgrades,
     verdicts,
 )
 from benchmarks.common import KEPT, Figures, Trial
@@ -30,6 +31,7 @@ from benchmarks.common import KEPT, Figures, Trial
 BENCHMARKS: dict[str, Callable[[Trial], Figures]] = {
     "verdicts": partial(verdicts.scoreboard, "verdicts"),
     "unseen": partial(verdicts.scoreboard, "unseen"),
+    "upgrades": upgrades.scoreboard,
     "noise": noise.verdicts,
     "fixes": fixes.mended,
     "busy": precision.busy,

@@ -56,6 +56,14 @@ def timed(command: list[Any], env: dict[str, str] | None = None) -> float:
     return time.monotonic() - began
 
 
+def export(checkout: Path, commit: str, folder: Path) -> Path:
+    folder.mkdir(parents=True)
+    archive = folder.with_suffix(".tar")
+    timed(["git", "-C", checkout, "archive", "--output", archive, commit])
+    timed(["tar", "-xf", archive, "-C", folder])
+    return folder
+
+
 @contextlib.contextmanager
 def neighbours(count: int) -> Iterator[None]:
     running = [subprocess.Popen([sys.executable, SUBJECTS / "neighbour.py"]) for _ in range(count)]

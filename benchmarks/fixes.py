@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ruamel.yaml import YAML
 
-from benchmarks.common import KEPT, TORCHMATRIX, Figures, Trial, timed
+from benchmarks.common import KEPT, TORCHMATRIX, Figures, Trial, export, timed
 
 LIMIT = ["timeout", "--kill-after=10", "150"]
 """A `fix` that is stopped by this limit has not mended its case."""
@@ -57,14 +57,6 @@ def _run(command: list[str], folder: Path, log: Path) -> Run:
     return Run(done.returncode == 0, time.monotonic() - began)
 
 
-def _export(case: Break, checkout: Path, folder: Path) -> Path:
-    folder.mkdir(parents=True)
-    archive = folder.with_suffix(".tar")
-    timed(["git", "-C", checkout, "archive", "--output", archive, case.commit])
-    timed(["tar", "-xf", archive, "-C", folder])
-    return folder
-
-
 def _environment(case: Break, release: str, folder: Path) -> Path:
     python = folder / "bin/python"
     timed(["uv", "venv", "--python", "3.11", folder])
@@ -73,7 +65,7 @@ def _environment(case: Break, release: str, folder: Path) -> Path:
 
 
 def _score(case: Break, checkout: Path, work: Path, kept: Path) -> Score:
-    project = _export(case, checkout, work / "project")
+    project = export(checkout, case.commit, work / "project")
     good = _environment(case, case.good, work / "good")
     bad = _environment(case, case.bad, work / "bad")
 
