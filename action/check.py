@@ -1,5 +1,6 @@
-"""The Action's check. It always succeeds, and hands the exit status to the last step."""
+"""Runs the Action's check. It always succeeds, and hands the exit status to the last step."""
 
+import argparse
 import json
 import os
 import shlex
@@ -63,8 +64,17 @@ def _torchmatrix(*words: str) -> tuple[int, str]:
     return command.returncode, said
 
 
+def _for_a_search(args: list[str]) -> list[str]:
+    """Leaves out the options that only `check` has."""
+    end = args.index("--") if "--" in args else len(args)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for option in ("--junit", "--format", "--markdown"):
+        parser.add_argument(option)
+    return parser.parse_known_args(args[:end])[1] + args[end:]
+
+
 def _run(results: Path, report: Path) -> tuple[int, str]:
-    """The exit status, and the end of what the check said on its way."""
+    """Returns the exit status, and the end of what the check wrote to stderr."""
     try:
         args = shlex.split(os.environ["INPUT_ARGS"])
     except ValueError as error:
@@ -80,7 +90,7 @@ def _run(results: Path, report: Path) -> tuple[int, str]:
     sides += ["--out", str(results)]
     status, said = _torchmatrix("check", *sides, "--markdown", str(report), *args)
     if status == 1 and then:  # the verdict stays the check's
-        _torchmatrix(then, *sides, "--resume", *args)
+        _torchmatrix(then, *sides, "--resume", *_for_a_search(args))
         if (summary := torchmatrix.load(results)).remedy:
             report.write_text((results / "report.md").read_text("utf-8"), "utf-8")
             with open(os.environ["GITHUB_STEP_SUMMARY"], "a", encoding="utf-8") as file:

@@ -1,1 +1,1 @@
-"""All that runs inside an environment: Python 3.8+, the standard library and the framework."""
+"""Holds all that runs in an environment, on Python 3.8+, its standard library and the framework."""

@@ -1,4 +1,4 @@
-"""`python bench ROLE`: load this folder under a name that cannot shadow a user's module."""
+"""Runs `python bench ROLE`, with this folder under a name that cannot shadow a user's module."""
 
 import importlib
 import importlib.util

@@ -14,13 +14,14 @@ import types
 from typing import Any, Iterator, NamedTuple
 
 from . import files
-from .contents import Content, leaves
+from .contents import MAX_LINES, Content
 from .places import in_scratch
 from .protocol import ANSWERS
 from .relay import Exchange
 
 # The other headers are the framework's, and each release has its own.
 _OWN_HEADER = re.compile(r"(?i)x-.*|location")
+_SPELLS_A_VALUE = re.compile(r"[-+\d.eE]+|True|False|None|{}|nan|-?inf")
 _AN_ID = re.compile(r"(?<=/)(\d+|[\da-f-]{16,})(?=/|$)")
 
 
@@ -53,14 +54,30 @@ def call_of(exchange: Exchange) -> Call | None:
     return Call(exchange, f"{method} {path}", response.status, response.headers, body)
 
 
+def _of_json(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """A text keeps its spacing, and is told from the number or the constant that it spells."""
+    if isinstance(value, dict) and value:
+        for key in sorted(value):
+            yield from _of_json(value[key], f"{name}.{key}" if name else key)
+    elif isinstance(value, list):
+        yield f"{name} length".strip(), len(value)
+        for item in value:
+            yield from _of_json(item, name)
+    elif isinstance(value, str):
+        text = json.dumps(value, ensure_ascii=False)[1:-1]
+        kind = " as text" * bool(_SPELLS_A_VALUE.fullmatch(value))
+        yield (name or "body") + kind, re.sub(r"^ | $|(?<= ) ", r"\\x20", text)
+    else:
+        yield name or "body", value
+
+
 def _fields(call: Call, content: Content, name: str) -> Iterator[tuple[str, Any]]:
     """Adds to `content` what has no fields, such as a text or an image."""
     yield "status", call.status
     yield "content type", (kind := call.headers.get_content_type())
     yield from sorted((k.lower(), v) for k, v in call.headers.items() if _OWN_HEADER.fullmatch(k))
     with contextlib.suppress(ValueError, RecursionError):
-        for path, value in leaves(json.loads(call.body), lengths=True):
-            yield ".".join(path) or "body", value
+        yield from _of_json(json.loads(call.body))
         return
     try:
         for line in call.body.decode().splitlines():
@@ -82,5 +99,8 @@ def described(calls: list[Call], is_concurrent: bool) -> dict[str, Any]:
         for field, value in _fields(call, content, name)
     ]
     # Past the limit on lines, fractions still go into a digest, and the rest only into a checksum.
-    content.add_values(sorted(fields, key=lambda field: isinstance(field[1], float)))
+    if len(fields) > MAX_LINES:
+        fractions = {name.partition("->")[2] for name, value in fields if isinstance(value, float)}
+        fields.sort(key=lambda field: field[0].partition("->")[2] in fractions)
+    content.add_values(fields)
     return {"name": ANSWERS, "form": "values", **content.fields()}

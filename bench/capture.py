@@ -1,11 +1,11 @@
-"""What a workload prints, within a bound."""
+"""Keeps what a workload prints, up to a limit."""
 
 KEPT_HEAD_BYTES = 256 * 1024
 KEPT_TAIL_BYTES = 768 * 1024
 
 
 class Capture:
-    """The start and the end of a stream, however long it grows."""
+    """Keeps the start and the end of a stream, however long it grows."""
 
     def __init__(self) -> None:
         self.kept = bytearray()

@@ -1,4 +1,4 @@
-"""One sample's clock, inside the workload's process. It also tells the instruments what happens."""
+"""Times one sample inside the workload's process, and tells the instruments what happens."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Clock:
         self.started: float | None = None
         self.made = time.monotonic()
         self.observing_s = self.observing_cpu_s = 0.0
-        """The time that instruments have taken from the main thread. `now` leaves it out."""
+        """This is the time that instruments took from the main thread. `now` leaves it out."""
         self.thread_times: dict[int, cores.Times] = {}
         self.turn_began, self.steps_in_turn = 0.0, 0
         self.events_seen = 0
@@ -119,7 +119,7 @@ class Clock:
                 during_import(name, _without_collecting)
 
     def _seed_numpy(self, module: Any, entropy: random.Random) -> None:
-        """Also the generators that are made without a seed, as Gymnasium's environments are."""
+        """Also seeds the generators that are made without a seed, as Gymnasium's are."""
         entropy.seed(f"{self.seed} {entropy.random()}")  # a spawned process has its seed by now
         module.seed(self.seed % 2**32)
         if hasattr(getattr(module, "bit_generator", None), "randbits"):
@@ -150,7 +150,7 @@ class Clock:
         self.thread_times = cores.times_by_thread(self.pid)
 
     def end_turn_if_due(self) -> None:
-        """At the end of a step. A signal cannot end a turn on a GPU, whose kernels would run on."""
+        """Runs after a step. A signal cannot end a turn on a GPU, whose kernels would run on."""
         if not (turn_s := self.job.turn_s):
             return
         self.steps_in_turn += 1
@@ -178,7 +178,7 @@ class Clock:
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
-        """For an instrument's own use of torch, which the other instruments leave alone."""
+        """Marks an instrument's own use of torch, which the other instruments leave alone."""
         added = {threading.get_ident()} - self.threads_aside
         self.threads_aside |= added
         try:

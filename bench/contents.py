@@ -38,7 +38,7 @@ def is_an_array(value: Any) -> bool:
 
 
 class Content:
-    """What passes the limit on lines is still compared, by a digest and a checksum."""
+    """Collects results. Past the limit on lines, they go into a digest and a checksum."""
 
     def __init__(self, max_lines: int = MAX_LINES) -> None:
         self.lines: list[str] = []

@@ -1,4 +1,4 @@
-"""Which cores a workload runs on while it takes turns. Without Linux, nothing here has effect."""
+"""Chooses the cores that a workload runs on while it takes turns. It only has effect on Linux."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Rotation:
     def __init__(self, seat: int) -> None:
         self.seat, self.tick = seat, 0
         self.sleeps = 0
-        """The kernel counts a move as one."""
+        """This counts the sleeps that moves have caused, since the kernel counts a move as one."""
 
     def move_if_due(self) -> None:
         if (tick := int(time.monotonic() / ROTATION_S)) != self.tick and (cores := _allowed(0)):

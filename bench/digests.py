@@ -1,4 +1,4 @@
-"""Small stand-ins for tensors and arrays, from which their distance can be read.
+"""Reduces tensors and arrays to small digests, from which their distance can be read.
 
 A sum or a norm would miss a shuffle or a flipped sign. Random projections do not. The weights come
 from Python's generator, so they are the same in every environment and torch's is left alone.
@@ -26,7 +26,7 @@ MAX_ITEMS = 256
 
 
 def bytes_of(values: Any) -> bytes:
-    """Of a tensor on the CPU, or of an array."""
+    """Returns the bytes of a tensor on the CPU, or of an array."""
     if not hasattr(values, "data_ptr"):
         return bytes(values.tobytes())
     values = values.contiguous()
@@ -74,7 +74,7 @@ def _ordinary(tensor: Any) -> Any:
 
 @functools.lru_cache(maxsize=None)
 def _weights(library: Any, device: Any = "cpu") -> tuple[Any, Any]:
-    """For the rows that values are folded into, and for the projections of their sum."""
+    """Returns weights for the rows that values are folded into, and for projecting their sum."""
     draws, place = random.Random(0), {"device": device} if library.__name__ == "torch" else {}
     rows = [draws.choice((-1, 1)) * draws.uniform(0.7, 1.3) for _ in range(2 * ROWS)]
     columns = [[draws.gauss(0, MARKS**-0.5) for _ in range(MARKS)] for _ in range(WIDTH)]
@@ -106,7 +106,7 @@ class Digester:
         self.masks = masks
         self.layouts: list[str] = []
         self.waiting: dict[tuple[Any, Any], bytearray] = {}
-        """By library and dtype. Small tensors are folded together, which is many times as fast."""
+        """Small tensors wait here by library and dtype, since folding them together is faster."""
         self.checksum = self.whole_checksum = self.not_finite = self.count = self.row = 0
         self.epsilon = self.squares = 0.0
         self.few: list[float] = []

@@ -1,4 +1,4 @@
-"""Finding the user's own code on the stack."""
+"""Finds the user's own code on the stack."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ def is_standard(frame: FrameType) -> bool:
 
 
 def place_of(file: str, line: int) -> str | None:
-    """Such as `train.py:12`, if the file is the project's or a built-in workload's."""
+    """Returns a place like `train.py:12`, if the file is the project's or a built-in workload's."""
     folder = next((f for f in (_PROJECT, _BUILT_INS) if file.startswith(f)), None)
     return folder and f"{os.path.normpath(file[len(folder) :])}:{line}"
 
 
 def users_line() -> str | None:
-    """The deepest line of the project, or of a built-in workload, on the stack."""
+    """Returns the deepest line of the project, or of a built-in workload, on the stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if frame.f_code.co_filename.startswith((_PROJECT, _BUILT_INS)):

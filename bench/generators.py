@@ -1,4 +1,4 @@
-"""The state of torch's random generators."""
+"""Computes a checksum of the state of torch's random generators."""
 
 from __future__ import annotations
 

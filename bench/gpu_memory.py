@@ -1,4 +1,4 @@
-"""The peak of torch's memory on all cards, without the workspaces that autotuners try out.
+"""Measures torch's peak memory on all cards, without the workspaces that autotuners try out.
 
 The peak is read over windows of whole steps, and reset after each. A window counts if it follows
 the warm-up and no autotuner ran in it, as one does again for each new shape. The program's own
@@ -44,7 +44,7 @@ class GpuMemory:
         self.window: Counter[int] = Counter()
         self.steady: Counter[int] = Counter()
         self.hidden: dict[str, Counter[int]] = {kind: Counter() for kind in KINDS}
-        """The peaks that our resets took from the program since its own last one."""
+        """These are the peaks that our resets took from the program since its own last one."""
         self.is_ours = False
         self.is_tuning = self.was_tuned = False
         self.freed_bytes = self.graphs = 0

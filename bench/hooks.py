@@ -1,4 +1,4 @@
-"""Acting at the moment when the workload itself imports a module, or calls into torch.
+"""Acts at the moment when the workload itself imports a module, or calls into torch.
 
 Importing torch ahead of a script would defeat the variables that the script sets first.
 """

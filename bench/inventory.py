@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 
 def _requirement(package: importlib.metadata.Distribution) -> str:
-    """By its source where it has one: on an index, the same name may be a stranger's package."""
+    """Names a package by its source if it has one, since an index may hold a stranger's."""
     name = package.metadata["Name"]
     origin = json.loads(package.read_text("direct_url.json") or "{}")
     url, repository = origin.get("url", ""), origin.get("vcs_info")

@@ -1,4 +1,4 @@
-"""What a workload's threads and processes observe. It is written at once, since any may die."""
+"""Records what a workload's threads and processes observe, at once, since any of them may die."""
 
 from __future__ import annotations
 

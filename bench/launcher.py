@@ -1,4 +1,4 @@
-"""The workload's process: seeds it, and hands it to the job's runner."""
+"""Seeds the workload's process, and hands it to the job's runner."""
 
 from __future__ import annotations
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 class Loop(NamedTuple):
     flag: str
-    """The variable's name. If it is set, the loop calls it after each turn, and ends on true."""
+    """This names the variable. If set, the loop calls it after each turn, and ends on true."""
     node: Any
     calls: dict[str, tuple[str, str, int]]
-    """The name, file and line of each call within, by a variable that is set on the way there."""
+    """This holds each inner call's name, file and line, by a variable that is set on the way."""
 
 
 LOOPS: dict[str, Loop] = {}

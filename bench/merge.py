@@ -1,4 +1,4 @@
-"""One record for a command, from those of the Python processes that it started."""
+"""Merges the records of the Python processes that a command started into one."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _computation(workers: list[Record]) -> Record:
 
 
 def _imports(records: list[Record]) -> list[list[float]]:
-    """When any process was importing torch, or this package."""
+    """Returns the spans in which any process was importing torch, or this package."""
     moments = [record["importing"] for record in records]
     spans: list[list[float]] = []
     for start, end in sorted(span for own in moments for span in zip(own[::2], own[1::2])):

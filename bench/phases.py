@@ -14,7 +14,7 @@ SAMPLE_S = 5.0
 
 
 def _growth(levels: list[list[int]]) -> dict[str, float]:
-    """How the memory grew in the second half of the steps, where it should have settled."""
+    """Returns the memory's growth in the second half of the steps, where it should have settled."""
     steps, sizes = zip(*(level for level in levels if 2 * level[0] >= levels[-1][0]))
     half = len(sizes) // 2
     keeps_growing = max(sizes[:half]) < min(sizes[half:])

@@ -1,4 +1,4 @@
-"""Where a sample's files lie. The supervisor tells its workload's processes through a variable."""
+"""Finds a sample's files, by a variable that the supervisor sets for its workload's processes."""
 
 import os
 

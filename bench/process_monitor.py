@@ -1,4 +1,4 @@
-"""Looking at the workload's process tree now and then while the pilot runs."""
+"""Looks at the workload's process tree now and then during a first run."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ PEAK_WINDOW_S = 0.25  # CPU time comes in 10 ms ticks, so a shorter window is mo
 
 
 class Look(NamedTuple):
-    """One reading of the process tree, taken at some moment between `began` and `ended`."""
+    """Holds one reading of the process tree, taken at some moment between `began` and `ended`."""
 
     began: float
     ended: float
@@ -27,7 +27,7 @@ class Look(NamedTuple):
 
 
 def cpu_use(looks: list[Look], start: float, end: float) -> dict[str, float]:
-    """The cores in use while the clock ran, and the share of looks that found all asleep."""
+    """Returns the cores in use on the clock, and the share of looks that found all asleep."""
     looks = [look for look in looks if start <= look.began and look.ended <= end]
     # A child's time is missing from when it ends until its parent has waited for it.
     totals = itertools.accumulate((look.cpu_s for look in looks), max)

@@ -1,4 +1,4 @@
-"""The workload's process tree, as /proc shows it. Where there is no /proc, the tree is empty."""
+"""Reads the workload's process tree from /proc. Where there is no /proc, the tree is empty."""
 
 from __future__ import annotations
 
@@ -61,13 +61,13 @@ def descendants(among: set[int] | None = None) -> list[Process]:
 
 
 def is_running(pid: int) -> bool:
-    """Whether any of its threads is on a core, or in line for one."""
+    """Tells whether any of its threads is on a core, or in line for one."""
     threads = f"/proc/{pid}/task"
     return any(thread.state == "R" for thread in _read(threads, ids(threads)))
 
 
 def is_a_librarys_helper(pid: int) -> bool:
-    """Such as the pool of torch's compiler. It ends in its own time, and does the user no work."""
+    """Tells whether it is a helper, like torch's compile pool, which does the user no work."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
         program = b" ".join(file.read().split(b"\0")[:3])
         is_ours = os.fsencode(os.path.dirname(__file__)) in program
@@ -76,7 +76,7 @@ def is_a_librarys_helper(pid: int) -> bool:
 
 
 def private_bytes(pid: int) -> int:
-    """What it has written to and shares with no one, so without what a fork inherited."""
+    """Returns the memory that it has written to and shares with no one, not even by a fork."""
     with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/smaps_rollup") as rollup:
         return 1024 * int(rollup.read().split("Private_Dirty:")[1].split()[0])
     return 0
@@ -118,11 +118,11 @@ def kill_descendants() -> None:
 
 
 class Effort(NamedTuple):
-    """What a process has done so far."""
+    """Counts what a process has done so far."""
 
     main_cpu_s: float
     all_cpu_s: float
-    """With its other threads, and the children that it has waited for."""
+    """This includes its other threads, and the children that it has waited for."""
     sleeps: int
     threads: int
 
@@ -131,7 +131,7 @@ NO_EFFORT = Effort(0, 0, 0, 1)
 
 
 def effort(pid: int) -> Effort | None:
-    """The main thread's CPU time and sleeps. None if there are other processes, or no /proc."""
+    """Returns the CPU time and sleeps so far, or None with other processes or without /proc."""
     tree = descendants()
     with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/schedstat") as schedstat:
         main_cpu_s = int(schedstat.read().split()[0]) / 1e9
@@ -149,12 +149,12 @@ def _alone(before: Effort, after: Effort) -> bool:
 
 
 def one_thread(before: Effort | None, after: Effort | None) -> bool:
-    """Whether the main thread did all the work in between, and started no pool."""
+    """Tells whether the main thread did all the work in between, and started no pool."""
     return bool(before and after and _alone(before, after) and after.threads <= before.threads)
 
 
 def solo_cpu_s(before: Effort | None, after: Effort | None, turns: int) -> float | None:
-    """The CPU time in between, if one thread did all the work and slept only when it was stopped.
+    """Returns the CPU time in between, if one thread did all the work and slept only when stopped.
 
     Then the rest of its time on the clock was taken from it by other programs.
     """
@@ -165,7 +165,7 @@ def solo_cpu_s(before: Effort | None, after: Effort | None, turns: int) -> float
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory, on the whole machine."""
+    """Counts the processes that the kernel has killed for memory, on the whole machine."""
     with contextlib.suppress(OSError), open("/proc/vmstat") as vmstat:
         return sum(int(line.split()[1]) for line in vmstat if line.startswith("oom_kill "))
     return 0

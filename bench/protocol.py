@@ -1,4 +1,4 @@
-"""The messages between the host and a supervisor. Both sides load this file.
+"""Defines the messages between the host and a supervisor. Both sides load this file.
 
 The host writes JSON lines: a Job, then a Turn until the workload has ended, then null. Each gets
 one line in return, behind MARK: a Progress, and at last an Answer. Another Job may follow if that
@@ -17,7 +17,7 @@ MARK = "\x1etorchmatrix "
 # Its place in a sample's scratch folder. Two levels down, so that `../data` has one beside it.
 PROJECT = "above/above/project"
 MODELS = "/models"
-"""In a container, the caches of models."""
+"""In a container, this folder holds the caches of models."""
 ABSOLUTE_PATH = r"(?<![\w./}])~?(?:/[\w.+@-]+)+"
 ISOLATION_VARIABLE = "TORCHMATRIX_ISOLATION"
 CHECKPOINT = (
@@ -30,20 +30,20 @@ NETWORK = "the network"
 
 
 class Protection(NamedTuple):
-    """How the user's files are kept safe outside a container. It comes in ISOLATION_VARIABLE."""
+    """Says how the user's files are kept safe outside a container. ISOLATION_VARIABLE holds it."""
 
     mode: str
-    """A module of isolation/."""
+    """This is a module of isolation/."""
     writable: List[str]  # noqa: UP006
-    """Folders in which writes last: torchmatrix's own, and those that the user has opened."""
+    """Writes last in these folders: torchmatrix's own, and those that the user has opened."""
     caches: List[str]  # noqa: UP006
-    """The user's folders of downloads and kernels, to which new files are added."""
+    """These are the user's folders of downloads and kernels, to which new files are added."""
 
 
 @dataclass(frozen=True)
 class Job:
     runner: str | None
-    """A module of runners/. Without one, `args` is a command, which subprocess_hook.py enters."""
+    """This is a module of runners/. Without one, `args` is a command for subprocess_hook.py."""
     seed: int
     timeout: float
     target: str = ""
@@ -51,15 +51,15 @@ class Job:
     params: dict[str, Any] = field(default_factory=dict)
     max_steps: int | None = None
     max_calls: int | None = None
-    """For a script without an optimizer: it ends after this many calls of its model."""
+    """A script without an optimizer ends after this many calls of its model."""
     ends_loops: bool = False
     """At either limit its loops end and it goes on. Otherwise it is killed there."""
     longest_s: float | None = None
     """A script ends at its first step after this long, so that the host can choose its length."""
     turn_s: float | None = None
-    """The workload ends each turn itself, at its first step after this long. For a GPU."""
+    """On a GPU, the workload ends each turn itself, at its first step after this long."""
     instruments: dict[str, Any] = field(default_factory=dict)
-    """Modules of instruments/, each with its options."""
+    """These are modules of instruments/, each with its options."""
     watched: bool = False
     """The supervisor looks at the process tree now and then."""
     room_bytes: float | None = None
@@ -78,17 +78,17 @@ class Job:
     env: dict[str, str] = field(default_factory=dict)
     project: str | None = None
     origin: str | None = None
-    """The user's own folder, for paths that would lead to its code and not to the copy's."""
+    """This is the user's own folder. Paths to the code in it are redirected to the copy."""
     cwd: str = "."
     sources: list[str] = field(default_factory=list)
-    """The project's folders that hold its installed packages, to import them from there."""
+    """The project's installed packages are imported from these folders of it."""
     ignored: str | None = None
-    """The files that git ignores or that lie beside the project, laid out as a scratch folder."""
+    """This holds the files that git ignores or that lie beside the project, laid out as scratch."""
     linked: list[str] = field(default_factory=list)
-    """Its entries that are too large to copy for each sample."""
+    """These entries of `ignored` are too large to copy for each sample."""
     mounts: dict[str, str] = field(default_factory=dict)
     named: list[str] = field(default_factory=list)
-    """The absolute paths in the project's code, which it may write to."""
+    """These are the absolute paths in the project's code, which it may write to."""
     scratch: str | None = None
     serve: list[str] = field(default_factory=list)
     """service.py starts this server. Its client is `args`, or the requests in the file `target`."""
@@ -125,38 +125,38 @@ class Answer:
     stdout: str = ""
     stderr: str = ""
     record: dict[str, Any] = field(default_factory=dict)
-    """What the runner and the instruments found, by the names of the sample's fields."""
+    """This is what the runner and the instruments found, by the names of the sample's fields."""
     lost: str | None = None
-    """Why the supervisor has no other answer."""
+    """This says why the supervisor has no other answer."""
     unstarted: str | None = None
-    """Why the engine could not start the supervisor."""
+    """This says why the engine could not start the supervisor."""
 
 
 class Digest(NamedTuple):
     """Stands for some tensors. Two digests are about as far apart as their tensors."""
 
     layout: str
-    """Their dtypes and shapes."""
+    """This names their dtypes and shapes."""
     checksum: int
     whole_checksum: int
-    """Of those with whole numbers. They are not projected beside floats, which they would drown."""
+    """This covers those with whole numbers, which would drown the floats in a projection."""
     epsilon: float
-    """Of the coarsest dtype, and 0 for whole numbers."""
+    """This is the epsilon of the coarsest dtype, and 0 for whole numbers."""
     not_finite: int
-    """With the values that mask a logit, such as -1e9."""
+    """This count includes the values that mask a logit, such as -1e9."""
     norm: float
     marks: List[float]  # noqa: UP006
-    """Random projections of the values, or the values themselves if they are few."""
+    """These are random projections of the values, or the values themselves if they are few."""
 
 
 class Event(NamedTuple):
-    """One of a stream's values, such as the gradients of step 3."""
+    """Holds one of a stream's values, such as the gradients of step 3."""
 
     stream: str
     number: int
-    """Within the stream, from 1. It also stands for those left out since the last."""
+    """This counts from 1 within the stream. It also stands for those left out since the last."""
     at: int
-    """Among the events of all streams, from 1."""
+    """This counts from 1 among the events of all streams."""
     random_state: int
     digest: Digest
 
@@ -200,6 +200,12 @@ def _request(line: str) -> Request:
     texts = [method, path, body, *(headers.values() if isinstance(headers, dict) else [None])]
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("it needs a `path`, and all its values but `json` have to be text")
+    lines = [f"{name}: {text}" for name, text in headers.items()]
+    if not (
+        re.fullmatch("[A-Za-z]*", method)
+        and all(re.fullmatch(r"[\w-]+: [ -~]*", h, re.A) for h in lines)
+    ):
+        raise ValueError("a method is one word, and a header is plain ASCII on one line")
     if not (path := re.sub(r"^https?://[^/]*", "", path)).startswith("/"):
         raise ValueError("a path starts with a slash")
     kind = (

@@ -1,4 +1,4 @@
-"""Judging recorded operator calls: their rounding where they ran, and their change elsewhere."""
+"""Judges recorded operator calls by their rounding where they ran, and their change elsewhere."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def _options(call: Call) -> dict[str, Any]:
 
 
 def _other_option(recorded: list[Call], own: list[Call]) -> dict[str, Any] | None:
-    """The first call that the program makes with another option, as after a change of default."""
+    """Finds the first call that the program makes with another option, as after a new default."""
     firsts = [
         {(c["name"], c["where"], c["at"]): c for c in calls[::-1]} for calls in (recorded, own)
     ]

@@ -112,7 +112,7 @@ def evaluate(call: dict[str, Any], prepare: Callable[[Any], Any] | None = None) 
 
 
 def distance(tensor: Any, reference: Any) -> float:
-    """The largest error of an element, over the largest element. A norm would hide a few."""
+    """Returns the largest error over the largest element. A norm would hide a few wrong ones."""
     if tensor is None or tensor.shape != reference.shape:
         return math.inf
     own, other = (
@@ -126,7 +126,7 @@ def distance(tensor: Any, reference: Any) -> float:
 
 
 def differences(call: dict[str, Any], found: dict[str, Any]) -> dict[str, float]:
-    """For each result that rounding does not account for, its distance from the recorded one."""
+    """Returns the distance from the recorded result, for each that rounding does not explain."""
     beyond = {}
     for name, rounding in call["rounding"].items():
         before, now = call["results"][name], found.get(name)

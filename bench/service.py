@@ -1,4 +1,4 @@
-"""The command of a job that serves: it starts the server, runs the client, and ends the server.
+"""Starts a job's server, runs its client, and ends the server.
 
 The client talks to a relay. Rows take turns between two requests, and never within one.
 """
@@ -105,10 +105,10 @@ class Service:
 
     def between_requests(self, count: int) -> None:
         is_due = (count + self.job.seed) % REQUESTS_IN_A_TURN == 0  # so each request gets its time
-        if not count or (self.job.turn_s and is_due):
+        if count and self.job.turn_s and is_due:
             self.pauses.append(time.monotonic())
             self.cold.add(count)
-            _tell(b"turn\n" if count else b"warm\n")
+            _tell(b"turn\n")
 
     def _send_requests(self, port: int) -> None:
         with open(self.job.target, "rb") as file:
@@ -182,6 +182,8 @@ class Service:
             if not any(call.exchange.began < pause < call.exchange.ended for pause in self.pauses)
         ]
         found: dict[str, Any] = {"requests": len(calls), "latencies": timed}
+        working = {call.route for call in calls if 0 < call.status < 400}
+        found["refused_routes"] = {c.route: c.status for c in calls if c.route not in working}
         if self.job.reads_files and calls:
             found["answers"] = own = answers.described(calls, relay.is_concurrent)
             for port in (relay.port, self.port):
@@ -198,6 +200,7 @@ def main() -> None:
     try:
         service.wait_for_an_answer()
         record["startup_s"] = time.monotonic() - service.began
+        _tell(b"warm\n")
         relay = Relay(service.port, service.between_requests)
         if not (status := service.run_client(sys.argv[3 + count :], relay.port)):
             record.update(service.record(relay))

@@ -1,4 +1,4 @@
-"""The options of modules and optimizers, and torch's defaults, for `computation` to keep."""
+"""Records the options of modules and optimizers, and torch's defaults, for `computation`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_NAMES = 500
 class SettingsLog:
     def __init__(self) -> None:
         self.values: dict[str, list[dict[str, Any]]] = {}
-        """For each setting, the values that it took, in order."""
+        """This holds the values that each setting took, in order."""
         self.modules: dict[int, Any] = {}
 
     def is_new(self, module: Any) -> bool:

@@ -23,7 +23,7 @@ MAX_MARKS = 200_000
 
 
 def _resident_bytes() -> int:
-    """Not the peak, since one at start-up would hide a leak. Without /proc there is no other."""
+    """Avoids the peak, since one at start-up would hide a leak. Without /proc there is no other."""
     with contextlib.suppress(OSError), open("/proc/self/statm") as statm:
         return int(statm.read().split()[1]) * resource.getpagesize()
     return peak_resident_bytes()

@@ -1,4 +1,4 @@
-"""The clock of each Python process that a command starts. merge.py joins their records."""
+"""Gives a clock to each Python process that a command starts. merge.py joins their records."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ PATIENCE_AT_A_CUT_S = 10
 
 
 def _claim(name: str) -> bool:
-    """True for the first process that asks."""
+    """Returns True for the first process that asks."""
     with contextlib.suppress(FileExistsError):
         os.mkdir(in_scratch("processes", name))
         return True
@@ -37,7 +37,7 @@ def _rank() -> int | None:
 
 
 def _spawned_as() -> str | None:
-    """The name that multiprocessing gave this process. It is only known after start-up."""
+    """Returns the name that multiprocessing gave this process. It is only known after start-up."""
     process = sys.modules.get("multiprocessing.process")
     name = process.current_process().name if process else "MainProcess"
     return None if name == "MainProcess" else name

@@ -33,7 +33,7 @@ PAUSES = (b"warm\n", b"turn\n")
 
 
 class Group:
-    """A process group, and the stretches of time in which it was allowed to run."""
+    """Runs a process group, and notes the stretches of time in which it was allowed to run."""
 
     def __init__(self, job: Job, scratch: str, wakeup: int) -> None:
         self.job = job
@@ -52,7 +52,7 @@ class Group:
         self.timed_out = False
         self.has_a_core = self.has_waited = False
         self.answered = 0
-        """The length of `events` when the last pause was ended."""
+        """This is the length that `events` had when the last pause was ended."""
         self.startup_s = 0.0
         self.effort_at_start: processes.Effort | None = None
         self.oom_kills = processes.oom_kills()
@@ -97,7 +97,7 @@ class Group:
         return self._pause() == b"warm\n"
 
     def _pause(self) -> bytes | None:
-        """What the workload has said, if it now waits for its next turn."""
+        """Returns what the workload has said, if it now waits for its next turn."""
         return next((w for w in PAUSES if self.events.kept.find(w, self.answered) >= 0), None)
 
     def _answer(self) -> None:
@@ -216,7 +216,7 @@ class Group:
             os.close(descriptor)
 
     def _outlived(self) -> bool:
-        """Whether children go on without their parent. Helpers that exit with it get a moment."""
+        """Tells whether children outlive their parent. Helpers that exit with it get a moment."""
         deadline = time.monotonic() + 1
         while not all(processes.is_a_librarys_helper(p.pid) for p in processes.descendants()):
             if time.monotonic() > deadline:

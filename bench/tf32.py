@@ -1,4 +1,4 @@
-"""Where float32 operators may keep only ten bits. Releases and runs differ in whether they do."""
+"""Tells where float32 operators may keep only ten bits. Releases and runs differ in that."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A supervisor that has imported torch, and forks each workload instead of starting a Python.
+"""Imports torch in the supervisor, which then forks each workload instead of starting a Python.
 
 It forks straight after the import, when neither CUDA nor OpenMP has been used.
 """
@@ -27,7 +27,7 @@ class Forked(BaseException):
 
 
 class Child:
-    """The part of Popen that a supervisor uses."""
+    """Implements the part of Popen that a supervisor uses."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid

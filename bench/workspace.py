@@ -1,4 +1,4 @@
-"""A sample's own copy of the project, and the files that the workload wrote, there or elsewhere."""
+"""Makes a sample's own copy of the project, and finds the files that it wrote anywhere."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _CODE = (".py", ".sh", ".ipynb")
 
 
 def listing(folder: str) -> dict[str, int]:
-    """When each file was last written, in the project or beside it. Links are left out."""
+    """Returns when each file in the project or beside it was last written. Links are left out."""
     around = os.path.normpath(os.path.join(folder, *[os.pardir] * PROJECT.count("/")))
     return {
         os.path.relpath(path, folder): os.stat(path).st_mtime_ns

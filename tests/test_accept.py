@@ -71,7 +71,6 @@ def test_a_bump_fails_is_accepted_passes_grows_and_fails_again(repository):
     assert verdicts == ["FAIL", "PASS", "FAIL", "FAIL", "PASS"]
 
 
-@pytest.mark.thorough
 def test_only_the_chosen_finding_is_accepted_and_a_person_is_asked(project):
     project.write("train.py", TWO_CHANGES)
     first = project.run("check", "train.py", *SIDES, expect=1)

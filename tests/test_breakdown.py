@@ -47,7 +47,6 @@ def test_a_scripts_loader_is_found_and_only_the_pilot_is_watched(project, real_t
     assert "Bound by the loader" in done.text
 
 
-@pytest.mark.thorough
 def test_a_script_that_cannot_bear_being_watched_runs_unwatched(project, real_torch):
     code = f"""
         import torch

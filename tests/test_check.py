@@ -180,9 +180,7 @@ def test_a_script_runs_unmodified(project):
     assert "`max_steps` had no effect" in done.text and not (project.path / "weights.pt").exists()
 
 
-@pytest.mark.parametrize(
-    "start_method", ["fork", pytest.param("spawn", marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_a_real_training_with_workers_is_cut_short(project, real_torch, start_method):
     project.write(
         "train.py",
@@ -218,9 +216,7 @@ def test_a_real_training_with_workers_is_cut_short(project, real_torch, start_me
     assert project.run("run").results["a"]["metrics"] == {"own": 2, "step": 3}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param("relu_mlp", marks=pytest.mark.thorough), "two_layer"]
-)
+@pytest.mark.parametrize("name", ["relu_mlp", "two_layer"])
 def test_a_tutorial_never_fails_against_its_own_environment(project, real_torch, mnist, name):
     project.write("train.py", (Path(__file__).parent / f"tutorials/{name}.py").read_text())
     command = ["check", "train.py", "--from", real_torch, "--to", real_torch]

@@ -76,7 +76,6 @@ def test_a_crash_is_the_ranks_own(project, real_torch):
     assert result["reason"] == "rank.py:7: AssertionError: lost (in rank 1)"
 
 
-@pytest.mark.thorough
 def test_ranks_are_compared_one_by_one(project, real_torch):
     finding = check_ranks(project, real_torch, "data")["findings"][0]
     assert "(rank.py:5, rank 1)" in finding["message"]

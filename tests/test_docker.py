@@ -288,7 +288,6 @@ def python_downloads(base_archive, tmp_path):
         yield f"{server.url}/list.json"
 
 
-@pytest.mark.thorough
 def test_a_base_without_python_gets_a_standalone_one(project, daemon, python_downloads, tmp_path):
     remove = "RUN rm -r /usr/bin/python3* /usr/lib/python3*"
     name = derive(daemon.client, "local/no-python:1", HAS_COMPILER, remove)

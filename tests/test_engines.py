@@ -199,7 +199,7 @@ def test_a_row_without_the_driver_check_sees_no_compat_library(name, request, tm
 
 @pytest.mark.parametrize(
     "number",
-    [pytest.param(signal.SIGINT, marks=pytest.mark.thorough), signal.SIGKILL],
+    [signal.SIGINT, signal.SIGKILL],
     ids=["ctrl-c", "kill"],
 )
 def test_nothing_outlives_the_runner(place, tmp_path, number):

@@ -174,7 +174,6 @@ except KeyboardInterrupt:
     assert (done.stdout, done.stderr) == ("interrupted\n", "")
 
 
-@pytest.mark.thorough
 def test_killed_at_twenty_random_moments_it_ends_with_exactly_its_rounds(trial, tmp_path):
     """Whole runs, which store a round in two steps. The last round waits for the last kill."""
     rounds, draws = 20, random.Random(7)
@@ -212,7 +211,6 @@ def test_a_torn_last_line_costs_at_most_its_round(trial):
     trial.assert_resumes()
 
 
-@pytest.mark.thorough
 def test_the_daemon_dying(contained, daemon):
     contained.inject(HANG, round=3)
     for number in (signal.SIGTERM, signal.SIGKILL):

@@ -18,7 +18,7 @@ for step in range(100):
 """
 
 
-@pytest.mark.parametrize("wish", [pytest.param("turns", marks=pytest.mark.thorough), "auto"])
+@pytest.mark.parametrize("wish", ["turns", "auto"])
 def test_slower_kernels_show_in_the_steps_and_no_row_meets_anothers_work(project, tmp_path, wish):
     project.write("train.py", TRAIN)
     own = {"a": (0.02, 10**8), "b": (0.04, 10**9)}

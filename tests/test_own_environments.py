@@ -78,14 +78,17 @@ def test_a_changed_dockerfile_that_was_not_used_is_no_pass(shapes):
     shapes.moves(WORK, shapes=2)
     shapes.write("Dockerfile", "# Only a comment is new.\nFROM python:3.11\n")
     shapes.write("docs/requirements.txt", "shapes==4.0\n")
+    shapes.write("dockerfile_maker.py", "from os import path\n")
     shapes.commit()
     assert shapes.run("check").summary["verdict"] == "pass"
 
     shapes.write("Dockerfile", "FROM python:3.12\n")
     shapes.write("requirements-gpu.txt", "shapes==3.0\nabsent==1.0\n")
+    shapes.write("requirements-prod.txt", "other @ https://example.org/other-2.zip\n")
     shapes.commit()
     text = shapes.run("check", expect=3).text
     assert "`--from HEAD~1:Dockerfile --to HEAD:Dockerfile` does" in text
+    assert "the change of requirements-prod.txt, which" in text
     assert "the change of requirements-gpu.txt to shapes==3.0, which" in text
 
 

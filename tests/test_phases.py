@@ -108,7 +108,6 @@ def test_the_memory_of_a_worker_counts(project):
     assert finding["fails"] and "processes that it starts rose" in finding["message"]
 
 
-@pytest.mark.thorough
 def test_a_job_without_end_is_cut_to_the_same_work_in_every_row(project, real_torch):
     code = """
 early = b"x" * (100_000_000 * NEW)

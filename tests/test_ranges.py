@@ -50,7 +50,7 @@ def test_a_broken_floor_is_no_good_news_as_the_baseline(library):
     library.write("test_it.py", tests)
     done = run(library, "check", "--from=lowest", "--to=newest", "--", "pytest", expect=1)
     assert "test_area fails in lowest" in failing(done)[0]["message"]
-    assert "Fixed" not in done.text
+    assert "Fixed" not in done.text and "lowest FAIL: fails tests newest pass" in done.text
 
 
 def test_an_end_that_cannot_be_resolved_leaves_the_other_and_is_no_pass(library):

@@ -226,7 +226,6 @@ def test_watching_changes_no_bit_and_sees_every_step(project, real_torch):
     assert "the module calls inside compiled code" in done.summary["not_tested"]
 
 
-@pytest.mark.thorough
 def test_passes_that_are_only_repeated_change_no_result(project, real_torch):
     code = """
 import torch
@@ -282,7 +281,6 @@ def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project
     assert {run["purpose"] for run in done.lines("watches")} == {"old files"}
 
 
-@pytest.mark.thorough
 def test_draws_that_follow_from_a_change_or_from_rounding_are_no_other_stream(project, real_torch):
     code = """
 import torch
@@ -300,7 +298,6 @@ print("last", x[0].item())
     assert not [f for r in results.values() for f in r["findings"] if f["kind"] == "random-stream"]
 
 
-@pytest.mark.thorough
 def test_other_draws_may_change_how_many_episodes_are_printed_and_saved(project, real_torch):
     code = """
 import torch
@@ -318,7 +315,6 @@ NEW or print("done")
     assert finding["details"] == ["- done"]
 
 
-@pytest.mark.thorough
 def test_a_declared_metric_may_move_as_far_as_rounding_moves_it(project, real_torch):
     code = """
 import torch
@@ -335,7 +331,6 @@ print("gap", (model(x).double().sum() - x.double() @ model.weight.double().sum(0
     assert done.results["rounding"]["computed"]["outcome"] == "rounding"
 
 
-@pytest.mark.thorough
 def test_a_program_that_never_repeats_and_prints_nothing_is_not_called_the_same(
     project, real_torch
 ):
@@ -369,7 +364,6 @@ pickle.dump({"epoch": 1, **({"next": True} if NEW else {})}, open("last.pkl", "w
     assert failures(result) == ["it fails on the baseline's last.pkl: train.py:6: KeyError: 'next'"]
 
 
-@pytest.mark.thorough
 def test_a_checkpoint_too_large_to_hand_over_is_listed_as_not_tested(project):
     done = check(project, PLAIN + "open('last.pt', 'wb').truncate(501_000_000)", gate=UNTIMED)
     assert "loading the baseline's last.pt: its files are too large" in done.text

@@ -202,7 +202,6 @@ def test_from_keeps_its_locks_when_killed_before_installing(trial, earlier):
     assert "helper==2.0" in (trial.out / "locks/b.txt").read_text()
 
 
-@pytest.mark.thorough
 def test_from_pulls_the_same_digest_after_the_tag_has_moved(project, daemon, registry):
     api, repository = daemon.client.api, f"{registry.address}/moving"
 
@@ -224,7 +223,6 @@ def test_from_pulls_the_same_digest_after_the_tag_has_moved(project, daemon, reg
     assert done.results["b"]["metrics"]["edition"] == 1
 
 
-@pytest.mark.thorough
 def test_two_runs_are_compared_as_weaker_evidence(trial):
     first = trial.project.run("run").folder
     trial.declare({"interpreter": sys.executable, "params": {"size": 2}}, schedule="whole")

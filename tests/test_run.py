@@ -24,7 +24,6 @@ def rows(*names, **keys):
     ]
 
 
-@pytest.mark.thorough
 def test_real_mnist_learns_alike_through_every_loader(project, real_torch, mnist):
     project.matrix(
         environments=[{"interpreter": real_torch, "params": {"loader": ["resident", "preloaded"]}}],

@@ -41,6 +41,20 @@ def test_a_reader_that_never_works_is_no_pass(project):
     )
 
 
+def test_every_model_of_a_series_is_loaded_and_so_is_one_that_only_the_candidate_saves(project):
+    code = """
+import pickle
+def load(side): assert side in (None, NEW)
+class Model:
+    def __reduce__(self): return load, ({0: False, 5: True}.get(n),)
+for n in range(5 + NEW):
+    pickle.dump(Model(), open(f"stage{n}.pkl", "wb"))
+"""
+    table, rollback = cells(check(project, PLAIN + code, expect=1))
+    assert table["stage0.pkl"][:2] == ["loads", "fails"]
+    assert (table["stage5.pkl"], rollback) == (["", "", "fails", "loads"], "unsafe")
+
+
 def test_real_formats_are_loaded_and_run_with_no_setting(project, real_torch):
     code = """
 import torch

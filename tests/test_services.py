@@ -89,6 +89,14 @@ def test_a_client_that_reaches_no_answer_is_no_pass(project):
     assert "refused every request: GET /score?level=0 got 404" in done.text
 
 
+def test_a_route_that_fails_on_both_sides_is_no_pass_and_a_type_is_part_of_an_answer(project):
+    client = CLIENT + "try: urllib.request.urlopen(f\"http://localhost:{os.environ['PORT']}/p\")\n"
+    broken = "if self.path == '/p': return self.send_error(500)"
+    done = check(project, broken, client=client + "except OSError: pass", expect=3)
+    assert "what GET /p computes: every request got 500" in done.text
+    assert "score as text" in check(project, "score = str(score) if NEW else score", expect=1).text
+
+
 def test_a_file_of_requests_works_from_python_and_bisect_names_the_line(upgrade, monkeypatch):
     upgrade.publish("scale", "def of(x): return x * min(N, 2)", 3)
     upgrade.write(
@@ -113,6 +121,12 @@ def test_requests_are_read_in_both_forms_and_a_bad_line_is_named():
     lines = ['post /a {"x": 1}', json.dumps({"path": "/a", "json": {"x": 1}})]
     first, second = requests_in("\n".join(lines))
     assert first == second == ("POST", "/a", '{"x": 1}', {"content-type": "application/json"})
-    for bad in ("GET score", '{"path": 1}', '{"url": "/a"}', '{"path": "/a",}'):
+    for bad in (
+        "GET score",
+        '{"path": 1}',
+        '{"url": "/a"}',
+        '{"path": "/a",}',
+        '{"path": "/a", "headers": {"x": "é"}}',
+    ):
         with pytest.raises(ValueError, match=r"^2: this is no request"):
             requests_in(f"/fine\n{bad}")

@@ -37,7 +37,6 @@ def test_a_project_that_pins_torch_is_checked_and_left_as_it_is(repository):
     )
 
 
-@pytest.mark.thorough
 def test_it_works_in_docker(repository, daemon):
     repository.trains(BREAKS)
     rows = [{"project": "uv.lock"}, {"project": "uv.lock", "torch": "2.7.1"}]

@@ -64,7 +64,6 @@ def rounds_of(done):
     return Counter(sample["round"] for sample in done.lines())
 
 
-@pytest.mark.thorough
 def test_jobs_in_apptainer_give_every_round_although_one_is_cancelled(
     slurm, daemon, project, gates
 ):
@@ -124,7 +123,6 @@ def test_jobs_go_on_without_the_login_shell_and_resume_collects_them(slurm, proj
     assert json.loads((done.folder / "run.json").read_text())["environments"]["a"]["probe"]
 
 
-@pytest.mark.thorough
 def test_a_round_that_slurm_suspended_is_taken_again(slurm, project, gates):
     write_matrix(project, gates, repeats=2, workloads=[{"script": "work.py"}])
     project.write("work.py", f"{GATED}\n    print('held:', int(os.path.exists(gate + '.reached')))")
@@ -170,7 +168,6 @@ def test_a_job_without_its_gpu_never_falls_to_the_cpu(project, gates, tmp_path):
     assert not done.lines()
 
 
-@pytest.mark.thorough
 def test_explain_gives_a_verdict_and_a_row_that_fails_its_probe_stays_out(
     project, gates, own_index
 ):

@@ -74,7 +74,6 @@ def test_newly_failing_tests_are_named_with_their_error_and_line(repository):
     assert "test_b.py newly fails at tests/test_b.py:2: AssertionError" in done.text
 
 
-@pytest.mark.thorough
 def test_a_test_that_fails_only_among_the_others_is_not_called_flaky(repository):
     head = SUITE.partition("def helper")[0]
     repository.write("test_a.py", head + BROKEN[BROKEN.index("def test_pollutes") :])
@@ -114,7 +113,6 @@ def test_markers_ids_with_paths_and_a_death_at_exit(repository):
     assert tests["already_failing"] == ["file[test_a.pyc]"]
 
 
-@pytest.mark.thorough
 def test_a_test_that_fails_on_most_seeds_and_only_in_the_candidate_is_blamed(repository):
     head = SUITE.partition("def helper")[0]
     repository.write("test_a.py", head + "def test_mostly(): assert not NEW or SEED % 4 == 3")

@@ -290,7 +290,6 @@ def test_a_slower_row_gets_longer_turns_so_that_all_end_together():
     assert lengths["b"] == pytest.approx(3 * lengths["a"])
 
 
-@pytest.mark.thorough
 def test_auto_stops_when_settled_or_out_of_time(run, project, tmp_path):
     """Resumes from made-up times. A round that is taken after them crashes, so it is the last."""
     out = tmp_path / "out"

@@ -1,4 +1,4 @@
-"""Splits a pilot's time into loading, transfer and the rest. Counted rounds run without it."""
+"""Splits a first run's time into loading, transfer and the rest. Counted rounds run without it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _meter: Meter | None = None
 
 
 def loading(batches: Iterator[Any]) -> Iterator[Any]:
-    """For a built-in's own loader: in a pilot, the time that it takes counts as loading."""
+    """Wraps a built-in's own loader, so that in a first run its time counts as loading."""
     return _meter.own_loader(batches) if _meter else batches
 
 
@@ -36,7 +36,7 @@ def _items(batch: Any, size: int | None) -> int:
 
 
 class _OnPlainTensors:
-    """A method that only plain tensors get. The class and its subclasses still show torch's own,
+    """Wraps a method for plain tensors only. The class and its subclasses still show torch's own,
     because `__torch_function__` handlers, such as the lazy modules', compare it by identity."""
 
     def __init__(self, tensor: type, name: str, action: Callable[..., Any]) -> None:
@@ -56,7 +56,7 @@ class _OnPlainTensors:
 
 
 class Meter(Instrument):
-    """What the main thread waits for. Other threads and loader processes work beside it."""
+    """Times what the main thread waits for. Other threads and loader processes work beside it."""
 
     def __init__(self, clock: Clock, options: None) -> None:
         super().__init__(clock, options)
@@ -165,7 +165,7 @@ class Meter(Instrument):
         return method(tensor, *args, **kwargs)
 
     def _destination(self, name: str, args: Any, kwargs: Any) -> tuple[str | None, bool]:
-        """The kind of device that a copy goes to, and whether the host waits for it."""
+        """Returns the kind of device that a copy goes to, and whether the host waits for it."""
         if name != "to":
             return name, not kwargs.get("non_blocking", any(arg is True for arg in args))
         try:

@@ -161,7 +161,7 @@ class Recorder(Instrument):
         return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
 
     def _kept(self, value: Any, differentiates: bool) -> Any:
-        """A copy that torch.load can read without running code."""
+        """Returns a copy that torch.load can read without running code."""
         torch = self.torch
         if isinstance(value, torch.device):
             return value.type

@@ -42,7 +42,7 @@ MAX_YIELDS = 5000
 
 
 class Stream:
-    """The values that one place in the program gives, time after time."""
+    """Follows the values that one place in the program gives, time after time."""
 
     def __init__(self, what: str, owner: str, where: str | None, dense: int) -> None:
         self.facts = {"what": what, "owner": owner, "where": where}
@@ -53,7 +53,7 @@ class Stream:
 
 
 def _leaves(roots: Iterable[Any]) -> Iterator[Any]:
-    """The tensors that a backward pass from `roots` gives gradients to."""
+    """Yields the tensors that a backward pass from `roots` gives gradients to."""
     nodes, seen = [root.grad_fn for root in roots], set()
     while nodes:
         if (node := nodes.pop()) is not None and node not in seen:
@@ -63,7 +63,7 @@ def _leaves(roots: Iterable[Any]) -> Iterator[Any]:
 
 
 def _outermost_call() -> FrameType | None:
-    """The frame of the module call that runs this hook, unless it lies within another."""
+    """Returns the frame of the module call that runs this hook, unless it lies within another."""
     frame: FrameType | None = sys._getframe(1)
     found = None
     while frame:

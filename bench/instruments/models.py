@@ -14,6 +14,7 @@ import tempfile
 import threading
 import warnings
 import zipfile
+from itertools import zip_longest
 from typing import Any, Iterator
 
 from .. import model_formats
@@ -23,17 +24,16 @@ from ..places import in_scratch
 from ..protocol import CHECKPOINT
 from . import Instrument
 
-MAX_OF_A_FORMAT = 4
+MAX_LOADED = 32
 
 
-def _chosen(names: list[str]) -> Iterator[str]:
-    """Of a series of checkpoints, the last few stand for the rest."""
-    models = [name for name in sorted(names) if re.search(CHECKPOINT, name)]
+def _chosen(names: list[str]) -> list[str]:
+    """Takes one from each series in turn, its last first, so that no model is crowded out."""
     series: dict[str, list[str]] = {}
-    for name in models:
-        series.setdefault(re.sub(r"\d+", "", name), []).append(name)
-    for own in series.values():
-        yield from own[-MAX_OF_A_FORMAT:]
+    for name in sorted(names, key=lambda name: (len(name), name), reverse=True):
+        if re.search(CHECKPOINT, name):
+            series.setdefault(re.sub(r"\d+", "", name), []).append(name)
+    return [name for turn in zip_longest(*series.values()) for name in turn if name][:MAX_LOADED]
 
 
 def _attempt(path: str, **options: Any) -> tuple[Any, str]:

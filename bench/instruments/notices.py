@@ -1,4 +1,4 @@
-"""Collects the pilot's warnings, with those that Python or the script would hide."""
+"""Collects the first run's warnings, with those that Python or the script would hide."""
 
 from __future__ import annotations
 

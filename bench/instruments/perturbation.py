@@ -81,7 +81,7 @@ class Perturber(Instrument):
         return self.clock.is_capturing() or bool(self.torch.jit.is_tracing())
 
     def _offset(self, operator: Any) -> int | None:
-        """Where the operator starts in the pattern, so that equal calls give equal results."""
+        """Returns the operator's place in the pattern, so that equal calls give equal results."""
         if operator not in self.names:
             name = operator._schema.name.rpartition(":")[2]
             is_fresh = not any(result.alias_info for result in operator._schema.returns)

@@ -1,4 +1,4 @@
-"""torch.profiler in short windows, so that a long script needs no more memory than a short one."""
+"""Runs torch.profiler in short windows, so that a long script needs no more memory."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ class Profiler(Instrument):
                 self._count(event, kernel=True)
 
     def _add_own_times(self, operators: list[dict[str, Any]]) -> None:
-        """An operator's time, less that of the operators that it calls."""
+        """Counts each operator's time, less that of the operators that it calls."""
         callers: list[tuple[Any, float, list[float]]] = []
         for event in sorted(operators, key=lambda e: (str(e["tid"]), e["ts"], -e["dur"])):
             while callers and (callers[-1][0] != event["tid"] or callers[-1][1] <= event["ts"]):

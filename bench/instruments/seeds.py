@@ -1,4 +1,4 @@
-"""For runs that compare results over seeds. It costs about a microsecond a step.
+"""Serves the runs that compare results over seeds. It costs about a microsecond a step.
 
 It adds its option to each seed that the program gives torch, and reports the last losses.
 """

@@ -1,4 +1,4 @@
-"""A pytest plugin that notes each test's outcome at once, so that a crash loses none.
+"""Notes each test's outcome at once, as a pytest plugin, so that a crash loses none.
 
 Its option lists the tests to run, or is None for all. A test's last line counts.
 """

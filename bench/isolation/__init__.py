@@ -48,7 +48,7 @@ def _or_by_copying(move: Callable[..., None], src: Any, dst: Any, **options: Any
 
 
 def adapt_this_process(is_watched: bool) -> None:
-    """Is called in each Python of a workload, before its program runs."""
+    """This is called in each Python of a workload, before its program runs."""
     if isinstance(os.rename, functools.partial):
         return
     # Folders that share a disk lie on different mounts in here, and none of these crosses those.

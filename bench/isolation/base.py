@@ -1,4 +1,4 @@
-"""What every way of isolating a workload offers to its supervisor."""
+"""Defines what every way of isolating a workload offers to its supervisor."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Isolation:
     """The supervisor makes it before the clock starts, and stays outside of it."""
 
     refusal = "Read-only file system"
-    """A pattern for the system's words when this mode refuses a write."""
+    """This pattern matches the system's words when this mode refuses a write."""
 
     redirects = True
     """A write outside the project succeeds, and is thrown away afterwards."""
@@ -82,7 +82,7 @@ class Isolation:
         """Runs in the workload's process, just before its program does."""
 
     def note_start(self) -> None:
-        """Is called when the sample's files are in place, so that they do not count as written."""
+        """This is called once the sample's files are in place, so they do not count as written."""
 
     def written(self) -> dict[str, str | None]:
         """Returns where to read each file that was written outside, or None for a deleted one."""
@@ -96,7 +96,7 @@ class Isolation:
         return True
 
     def close(self) -> None:
-        """Is called once the workload's processes have ended."""
+        """This is called once the workload's processes have ended."""
 
     def refused(self, stderr: str, cwd: str) -> list[str]:
         """Returns the paths that the workload says it could not write, and that its user could."""
@@ -109,7 +109,7 @@ class Isolation:
         return is_writable(path) and not is_within(path, self.writable)
 
     def is_cached(self, path: str) -> bool:
-        """In a folder that may hold other things too, only what has a hub's layout is."""
+        """In a folder that may hold other things too, only what has a hub's layout is cached."""
         for folder in (folder for folder in self.caches if is_within(path, [folder])):
             if _NAMES_A_CACHE.search(folder) or _HUB_LAYOUT.match(path, len(folder)):
                 return True

@@ -1,4 +1,4 @@
-"""The system calls that Python 3.8 lacks, and the table of mounts."""
+"""Provides the system calls that Python 3.8 lacks, and the table of mounts."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class View:
         self.named = named
         self.mounts = linux.mount_points()
         self.layers: dict[str, str] = {}
-        """For each folder, the one that takes what is written below it."""
+        """This maps each folder to the one that takes what is written below it."""
         self.count = 0
         self.room_bytes = MAX_COPIED_BYTES
         with open("/proc/self/uid_map") as ids:

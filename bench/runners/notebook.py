@@ -75,7 +75,7 @@ class Cells:
         return f"{indent}{f'{target} = ' if target else ''}{code}"
 
     def _body(self, source: str) -> str:
-        """The Python of a cell, after its cell magic has been carried out."""
+        """Carries out a cell's cell magic, and returns the Python that is left."""
         if not (magic := re.match(r"\s*%%(\w+)(.*)", source)):
             return source
         name, body = magic[1], source[magic.end() :]

@@ -1,1 +1,1 @@
-"""Built-in workloads. Each module has a generator `steps(params, device)`."""
+"""Holds the built-in workloads. Each module has a generator `steps(params, device)`."""

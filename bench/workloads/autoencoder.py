@@ -1,4 +1,4 @@
-"""An autoencoder on windows of a time series: two sine waves and noise."""
+"""Trains an autoencoder on windows of a time series: two sine waves and noise."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The classic convolutional net for MNIST. Its dropout draws from torch's generator."""
+"""Trains the classic convolutional net on MNIST. Its dropout uses torch's generator."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""MNIST and its loaders. Every loader gives the same batches."""
+"""Loads MNIST in several ways. Every loader gives the same batches."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _epochs(train: bool, orders: list[list[int]], params: dict[str, Any], device
 
 
 def training_batches(params: dict[str, Any], device: str, draws: random.Random) -> Epoch:
-    """Shuffled beforehand, because on a GPU Python's shuffle can take longer than the epoch."""
+    """Shuffles beforehand, because on a GPU Python's shuffle can take longer than the epoch."""
     order = list(range(params["images"]))
     orders = []
     for _ in range(min(1 + params["epochs"], MAX_ORDERS)):  # the warm-up takes the first

@@ -1,4 +1,4 @@
-"""Two perceptrons on MNIST."""
+"""Trains one of two perceptrons on MNIST."""
 
 from __future__ import annotations
 

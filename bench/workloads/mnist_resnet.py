@@ -1,4 +1,4 @@
-"""A residual net on MNIST that keeps a GPU busy: convolutions in cuDNN, dense layers in cuBLAS."""
+"""Keeps a GPU busy with a residual net on MNIST: convolutions in cuDNN, dense layers in cuBLAS."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Training a classifier on MNIST with Adam."""
+"""Trains a classifier on MNIST with Adam."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Common operators over the usual dtypes, each with its own time and an output fingerprint."""
+"""Runs common operators over the usual dtypes, each with its own time and an output fingerprint."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ GPU_CALLS_FACTOR = 50
 
 
 class Operands:
-    """Values that no torch version can change, because they do not come from its generator."""
+    """Makes values that no torch version can change, as they do not come from its generator."""
 
     def __init__(self, device: str) -> None:
         draws = own_generator()

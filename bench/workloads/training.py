@@ -1,4 +1,4 @@
-"""What the built-in models share: their first weights, the precision, and torch.compile.
+"""Holds what the built-in models share: their first weights, the precision, and torch.compile.
 
 Weights and data come from Python's generator, which is the same in every environment, so losses
 are comparable across torch versions.

@@ -1,4 +1,4 @@
-"""A two-layer ReLU net that fits one batch of random data."""
+"""Fits a two-layer ReLU net to one batch of random data."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checking from Python. The command line calls `measure` too."""
+"""Provides the Python API. The command line calls `measure` too."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -55,13 +55,13 @@ class CheckOptions(RunOptions, total=False):
     config: StrPath
     gate: Mapping[str, Any]
     packages: Sequence[str]
-    """As --with."""
+    """This stands for --with."""
     requirements: Sequence[StrPath]
     extras: Sequence[str]
     groups: Sequence[str]
     index: str
     python: str
-    """As --python, so "3.10,3.12" names two."""
+    """This stands for --python, so "3.10,3.12" names two."""
     target: str
     build_args: Sequence[str]
     context: StrPath
@@ -215,5 +215,5 @@ def run(config: StrPath | None = None, **options: Unpack[RunOptions]) -> Summary
 
 
 def load(folder: StrPath | None = None) -> Summary:
-    """Opens a stored run of any release. Without `folder`, the latest in results/."""
+    """Opens a stored run of any release. Without `folder`, it opens the latest in results/."""
     return summary_of(RunFolder.named(Path(folder) if folder else None).load())

@@ -1,1 +1,1 @@
-"""From stored samples to verdicts."""
+"""Turns stored samples into verdicts."""

@@ -1,4 +1,4 @@
-"""Two runs, against each other. Their samples are unpaired, so drift does not cancel."""
+"""Compares two runs with each other. Their samples are unpaired, so drift does not cancel."""
 
 import itertools
 import math
@@ -36,10 +36,10 @@ class Change(Model):
     after_s: float
     time: Ratio
     ratio_before: float | None = None
-    """To the row that is the later run's baseline."""
+    """This is the ratio to the row that is the later run's baseline."""
     ratio_after: float | None = None
     ratio_holds: str | None = None
-    """`holds` within the margin, `changed`, or `unclear`."""
+    """This is `holds` within the margin, `changed`, or `unclear`."""
 
 
 class Changes(Model):
@@ -50,7 +50,7 @@ class Changes(Model):
     verdict_before: Verdict | None = None
     verdict_after: Verdict | None = None
     gates: list[str] = []
-    """The rows whose verdict changed, where there are several."""
+    """These are the rows whose verdict changed, where there are several."""
     new_findings: list[str] = []
     gone_findings: list[str] = []
 
@@ -100,7 +100,7 @@ def _conditions(results: Stored) -> dict[str, str]:
 
 
 def _row_facts(run: Run, row: PlannedRow) -> dict[str, str]:
-    """Those that its probe does not show."""
+    """Returns the facts about a row that its probe does not show."""
     record = run.environments.get(row.name, RowRecord())
     # The same image may come from another mirror.
     digest = (record.pulled or "none").rpartition("@")[2][:19]
@@ -140,7 +140,7 @@ def changed_files(before: Run, after: Run) -> list[str]:
 
 
 def _obstacles(results: Stored) -> dict[tuple[str, str], str | None]:
-    """By workload and row, why it has no time to compare, if it has none."""
+    """Says, by workload and row, why there is no time to compare, if there is none."""
     run, series = results.run, series_of(results)
     found = {}
     for workload, row in itertools.product(run.workloads, run.plan.rows):
@@ -170,7 +170,7 @@ def _not_compared(before: Stored, after: Stored) -> dict[tuple[str, str], str | 
 
 
 def _findings(summary: Summary) -> dict[tuple[str, str, str], str]:
-    """Those that fail, or would. A row may have another name in the other run."""
+    """Returns the findings that fail, or would. A row may have another name in the other run."""
     return {
         (result.workload, f.kind, f.key): f"{f.kind}, in {result.environment}: {f.message}"
         for result in summary.candidates

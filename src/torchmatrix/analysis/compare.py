@@ -1,4 +1,4 @@
-"""One row against the baseline, on one workload."""
+"""Compares one row with the baseline, on one workload."""
 
 import math
 import re
@@ -44,7 +44,7 @@ def _latency(series: Series) -> Latency:
 
 
 def describe(workload: Workload, row: PlannedRow, series: Series, run: Run) -> Result:
-    """What can be said of a row by itself."""
+    """Returns what can be said of a row by itself."""
     record = run.environments.get(row.name)
     skipped = Failure(status="skipped", message=row.skip) if row.skip else None
     failure = skipped or (record and record.failure) or series.failure
@@ -90,7 +90,7 @@ def _computed(said: list[Statement], findings: list[Finding]) -> Computed | None
 
 
 def _decided(result: Result, said: list[Statement], has_gate: bool) -> Result:
-    """The one place where a row passes or fails."""
+    """Decides whether a row passes or fails. No other place does."""
     findings = [statement for statement in said if isinstance(statement, Finding)]
     untested = [statement for statement in said if isinstance(statement, Untested)]
     verdict: Verdict = "inconclusive" if any(gap.blocks for gap in untested) else "pass"

@@ -1,4 +1,4 @@
-"""The result in one plain sentence."""
+"""Puts the result into one plain sentence."""
 
 from collections import Counter
 
@@ -80,9 +80,12 @@ def of_check(
         kinds: dict[str, dict[str, None]] = {}
         for result in candidates:
             for finding in (finding for finding in result.all_findings if finding.fails):
-                kinds.setdefault(result.environment, {})[VERBS[finding.kind]] = None
+                kinds.setdefault(finding.environment or result.environment, {})[
+                    VERBS[finding.kind]
+                ] = None
         failures = "; ".join(f"{row} {listed(what)}" for row, what in list(kinds.items())[:4])
-        return f"Against {baseline}, {failures}{'; and more' if len(kinds) > 4 else ''}."
+        against = "" if baseline in kinds else f"Against {baseline}, "
+        return f"{against}{failures}{'; and more' if len(kinds) > 4 else ''}."
     if verdict == "pass":
         return _of_a_pass(baseline, candidates)
     if any(result.status != "ok" for result in baselines):

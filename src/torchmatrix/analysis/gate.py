@@ -1,4 +1,4 @@
-"""What a team has chosen to let pass: kinds that are only reported, and accepted findings."""
+"""Applies what a team lets pass: kinds that are only reported, and accepted findings."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ _NOTED_BY_DEFAULT = ("lost-test", "random-stream", "rollback")
 
 
 def as_written(name: str, most: int = 500) -> str:
-    """A key or the name of a size, as the file of accepted findings can hold it."""
+    """Returns a key or the name of a size as the file of accepted findings can hold it."""
     return one_line(without_marks(name), most).replace(UNREADABLE, "?")
 
 
@@ -73,7 +73,7 @@ def _of_finding(pair: Pair, finding: Finding) -> Iterable[Statement]:
 
 
 def applied(pair: Pair, kind: str, said: Iterable[Statement]) -> Iterator[Statement]:
-    """What a check of this kind said, under the gate's settings."""
+    """Applies the gate's settings to what a check of this kind said."""
     for statement in said:
         for one in _of_finding(pair, statement) if isinstance(statement, Finding) else [statement]:
             if isinstance(one, Finding) and one.fails and _mode(pair, one.kind) == "report":

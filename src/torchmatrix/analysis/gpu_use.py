@@ -1,4 +1,4 @@
-"""Whether a row that was given a GPU did its work there."""
+"""Tells whether a row that was given a GPU did its work there."""
 
 from typing import Literal
 

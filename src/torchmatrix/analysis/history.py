@@ -1,4 +1,4 @@
-"""A project's runs, one after another."""
+"""Reads a project's runs, and puts them in order of time."""
 
 import datetime
 from pathlib import Path
@@ -18,9 +18,9 @@ class PastRun(Model):
 
 class History(Model):
     runs: list[PastRun]
-    """The oldest first."""
+    """The oldest comes first."""
     unread: list[str]
-    """Why a folder is left out."""
+    """These say why a folder is left out."""
 
 
 def history_in(results: Path) -> History:

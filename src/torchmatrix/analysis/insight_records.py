@@ -1,4 +1,4 @@
-"""The part of summary.json that says where the time goes, and how others' figures compare."""
+"""Defines the part of summary.json on where the time goes, and how others' figures compare."""
 
 from torchmatrix.basics.model import Model
 
@@ -6,47 +6,47 @@ from torchmatrix.basics.model import Model
 class Diagnosis(Model):
     kind: str
     message: str
-    """One sentence, with its evidence and a remedy."""
+    """This is one sentence, with its evidence and a remedy."""
 
 
 class Breakdown(Model):
-    """From one row's pilot. Each figure is absent where it could not be read."""
+    """Holds the figures of one row's first run. Each is absent where it could not be read."""
 
     workload: str
     environment: str
     steps_per_s: float | None = None
     items_per_s: float | None = None
     shares: dict[str, float] = {}
-    """Of the time: `loading`, `transfer` and `compute`."""
+    """These are the shares of the time for `loading`, `transfer` and `compute`."""
     compile_s: float | None = None
     cpu_mean: float | None = None
-    """In cores."""
+    """This is counted in cores."""
     cpu_peak: float | None = None
     peak_memory_bytes: float | None = None
-    """Resident in the host's memory, over all its processes."""
+    """This is what was resident in the host's memory, over all its processes."""
     peak_gpu_memory_bytes: float | None = None
     reserved_gpu_memory_bytes: float | None = None
     reads_per_s: float | None = None
-    """Values read back from the GPU."""
+    """This counts the values that were read back from the GPU."""
     gpu_utilisation: float | None = None
-    """From 0 to 1."""
+    """This runs from 0 to 1."""
     gpu_bound: bool | None = None
-    """Whether the GPU was the bottleneck. None on the CPU, and where it could not be told."""
+    """This says whether the GPU was the bottleneck. It is None on the CPU, or if unknown."""
     gpu_clock_mhz: float | None = None
     throttled: list[str] = []
     diagnoses: list[Diagnosis] = []
 
 
 class Sweep(Model):
-    """One row against the baseline, over workloads that differ in one parameter."""
+    """Compares one row with the baseline, over workloads that differ in one parameter."""
 
     environment: str
     parameter: str
     workloads: list[str]
     values: list[str]
-    """The parameter's value in each of `workloads`."""
+    """These are the parameter's values, one for each of `workloads`."""
     message: str
-    """Names the point where the winner changes."""
+    """This names the point where the winner changes."""
 
 
 class PublishedRatio(Model):
@@ -54,16 +54,16 @@ class PublishedRatio(Model):
     environment: str
     source: str
     ratio: float
-    """The author's time for this row over that for the baseline."""
+    """This is the author's time for this row over that for the baseline."""
     inside: bool | None = None
-    """Whether it lies in this run's interval. None where this run has none for these two rows."""
+    """This says whether it lies in this run's interval. It is None if this run has no interval."""
     against: str = ""
-    """The row that the ratio is over: the baseline, if the author has a figure for it."""
+    """The ratio is over this row, which is the baseline if the author has a figure for it."""
     ours: float | None = None
     ours_low: float | None = None
     ours_high: float | None = None
     note: str = ""
-    """Why `inside` is None."""
+    """This says why `inside` is None."""
 
 
 class Insights(Model):

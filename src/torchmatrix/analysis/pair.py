@@ -1,4 +1,4 @@
-"""What a check is given, and what it can say."""
+"""Defines what a check is given, and what it can say."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -18,21 +18,21 @@ SIDES: tuple[Side, ...] = ("baseline", "candidate")
 
 @dataclass(frozen=True)
 class Pair:
-    """The samples of the baseline and of one other row, on one workload."""
+    """Holds the samples of the baseline and of one other row, on one workload."""
 
     run: Run
     workload: Workload
     baseline: Series
     candidate: Series
     row: PlannedRow
-    """The candidate's."""
+    """This is the candidate's row."""
     judge: Judge
     all_metrics: frozenset[str] = frozenset()
-    """That the baseline gives, in any workload."""
+    """These are the metrics that the baseline gives, in any workload."""
     others: tuple[Series, ...] = ()
     """These are the workload's series in all rows."""
     memo: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
-    """What several checks would otherwise each work out."""
+    """This keeps what several checks would otherwise each work out."""
 
     @property
     def does_same_work(self) -> bool:
@@ -56,7 +56,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Untested:
-    """Something that the run does not show. An empty `text` is not listed."""
+    """Names something that the run does not show. An empty `text` is not listed."""
 
     text: str = ""
     blocks: bool = False
@@ -64,7 +64,7 @@ class Untested:
     needs_rounds: bool = False
     """More rounds may decide it. After a failure they are only taken if it does not block."""
     numbers: tuple[str, ...] = ()
-    """The names of the numbers that it leaves undecided."""
+    """These are the names of the numbers that it leaves undecided."""
     is_unseen: bool = False
     """It is a result that no run showed, which the gate's `unseen: report` lets pass."""
 
@@ -76,16 +76,16 @@ class Remark:
 
 @dataclass(frozen=True)
 class RunRequest:
-    """An uncounted run, which a check needs before it can judge."""
+    """Asks for an uncounted run, which a check needs before it can judge."""
 
     side: Side
     purpose: str
-    """Its name among the row's `watches`."""
+    """This is its name among the row's `watches`."""
     instruments: dict[str, Any]
     recording: dict[str, Any] | None = None
     """These are the instruments of the runs before it, whose calls or files it is handed."""
     round: int = 1
-    """Whose seed it has."""
+    """It has the seed of this round."""
     is_partial: bool = False
     """Its instruments kill it early, so only its tensors count."""
     may_fork: bool = True
@@ -101,25 +101,25 @@ Statement = Finding | Untested | Remark | Computed | Suite | SavedModels
 @dataclass(frozen=True)
 class Check:
     verbs: dict[str, str]
-    """For each kind of finding that it gives, what a row that fails does: "needs more memory"."""
+    """This says, for each kind of finding, what a row that fails does: "needs more memory"."""
     compare: Callable[[Pair], Iterable[Statement]]
-    """A pure function. It is called when both rows work."""
+    """This is a pure function. It is called when both rows work."""
     instruments: tuple[str, ...] = ()
-    """Modules of bench/instruments that the pilots carry for it."""
+    """The first runs carry these modules of bench/instruments for it."""
     severity: int = 0
     """Reports list the findings of a more severe check first."""
     judges: tuple[str, ...] = ("programs",)
-    """`programs`, test `suites`, or both."""
+    """It judges `programs`, test `suites`, or both."""
     alone: Callable[[Pair], Iterable[Statement]] = lambda pair: ()
-    """Called instead for the baseline, and for a row that works when the baseline does not."""
+    """This is called instead for the baseline, and for a row that works when that does not."""
     requests: Callable[[Pair], list[RunRequest]] = lambda pair: []
-    """Asked again and again before the rounds, until it is empty."""
+    """This is asked again and again before the rounds, until it returns nothing."""
     in_rounds: Callable[[Pair, int], dict[str, Any]] = lambda pair, number: {}
-    """The instruments that a round has to carry."""
+    """This returns the instruments that a round has to carry."""
     needs_plain: Callable[[Pair], bool] = lambda pair: False
-    """Tells whether the next round has to start a new Python, and run the whole program."""
+    """This tells whether the next round has to start a new Python, and run the whole program."""
 
     @property
     def kind(self) -> str:
-        """The first kind in `verbs`. Setting it to `off` or `report` affects the whole check."""
+        """Returns the first kind in `verbs`. Its mode `off` or `report` affects the whole check."""
         return next(iter(self.verbs), "")

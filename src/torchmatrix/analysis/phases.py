@@ -1,4 +1,4 @@
-"""A script's start-up, its steady steps and what follows them, judged apart."""
+"""Judges a script's start-up, its steady steps and what follows them, each by itself."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -79,7 +79,7 @@ def timing(series: Series) -> Timing | None:
 
 
 def mean_steps(base: Sample, own: Sample) -> tuple[float, float]:
-    """By CPU time where that leaves out nothing but what other programs took."""
+    """Uses CPU time where that leaves out nothing but what other programs took."""
     old, new = base.phases, own.phases
     assert old and new
     if old.is_solo and new.is_solo:
@@ -92,7 +92,7 @@ def _usual_s(pair: Pair) -> float:
 
 
 def step_times(pair: Pair) -> list[tuple[float, float]]:
-    """Each round's mean steady step in both rows. Empty unless every round has them."""
+    """Returns each round's mean steady step in both rows, or nothing unless all rounds have one."""
     both = pair.candidate.paired_with(pair.baseline)
     steady = [(a.phases, b.phases) for a, b in both if a.phases and b.phases]
     is_alike = [a.kind == b.kind and a.steady_s > 0 < b.steady_s for a, b in steady]
@@ -133,7 +133,7 @@ def _one_off(
 
 
 def _stalled_steps(series: Series) -> set[int]:
-    """Those that stall in every round, which the machine's noise does not do."""
+    """Returns the steps that stall in every round, which the machine's noise does not cause."""
     rounds = [{step for step, _ in own.stalls} for own in _phases(series)]
     return set.intersection(*rounds) if len(rounds) > 1 else set()
 
@@ -209,7 +209,7 @@ def _one_offs(floor_s: float) -> list[tuple[str, Callable[[Sample], float], floa
 
 
 def statements(pair: Pair, has_steps: bool) -> Iterator[Statement]:
-    """All but the verdict on the steady steps, or on the whole of a script without any."""
+    """Says all but the verdict on the steady steps, or on the whole of a script without any."""
     floor_s = max(FLOOR_S, pair.judge.margin * _usual_s(pair))
     if not has_steps:
         yield from _one_off(pair, "start-up before torch", lambda s: s.before_torch_s, floor_s)

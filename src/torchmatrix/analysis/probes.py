@@ -1,4 +1,4 @@
-"""What really ran in each row, by its probe, and how that differs from the baseline."""
+"""Says what really ran in each row, by its probe, and how that differs from the baseline."""
 
 from torchmatrix.analysis import gpu_use
 from torchmatrix.analysis.summary import EnvironmentSummary
@@ -112,7 +112,7 @@ def _image_of(row: PlannedRow, run: Run) -> dict[str, str]:
 
 
 def _build_differences(before: Probe, after: Probe) -> list[str]:
-    """What could pass for an effect of CUDA."""
+    """Lists the differences that could pass for an effect of CUDA."""
     if "cpu" in (before.device, after.device):
         return []
     known = [key for key in _OF_THE_BUILD if getattr(before, key) and getattr(after, key)]

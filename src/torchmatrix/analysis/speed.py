@@ -1,4 +1,4 @@
-"""Verdicts on speed. Each round gives one log ratio, and their mean is the estimate."""
+"""Gives verdicts on speed. Each round gives one log ratio, and their mean is the estimate."""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def ratio_of(log_ratio: float, interval: Interval | None, margin: float) -> Rati
 class Judge:
     margin: float
     comparisons: int
-    """In the whole run. They share the 5% of error, by Bonferroni's rule."""
+    """This counts those of the whole run. They share the 5% of error, by Bonferroni's rule."""
     sequential: bool
 
     def estimate(self, times: list[tuple[float, float]]) -> Estimate:
@@ -55,7 +55,7 @@ class Judge:
 
 
 def in_words(ratio: Ratio) -> str:
-    """Such as "12% slower (ratio 1.120, between 1.090 and 1.150)"."""
+    """Returns a text such as "12.0% slower (time ratio 1.120, between 1.090 and 1.150)"."""
     value = ratio.ratio or 1
     factor, way = (value, "slow") if value > 1 else (1 / value, "fast")
     times = f"{factor:.1f}" if factor < 1e4 else ratio_text(factor)

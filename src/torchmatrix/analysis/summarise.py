@@ -1,4 +1,4 @@
-"""A stored run to its summary."""
+"""Turns a stored run into its summary."""
 
 import contextlib
 import itertools
@@ -23,7 +23,7 @@ from torchmatrix.records.store import Stored
 
 
 def pairs_of(stored: Stored) -> list[Pair]:
-    """For each workload, each row beside the baseline. That includes the baseline itself."""
+    """Pairs each row with the baseline, for each workload. That includes the baseline itself."""
     run, series = stored.run, series_of(stored)
     baselines = [series[workload.name, run.plan.baseline] for workload in run.workloads]
     timings = sum(1 + len(one.pilot.parts if one.pilot else {}) for one in baselines)
@@ -219,7 +219,7 @@ def summary_of(stored: Stored) -> Summary:
 
 
 def is_settled(summary: Summary, workload: str) -> bool:
-    """Whether `repeats: auto` may stop."""
+    """Tells whether `repeats: auto` may stop."""
     working = [r for r in summary.results if r.workload == workload and r.status == "ok"]
     has_parts = not summary.verdict and any(result.parts for result in working)
     least = ROUNDS_FOR_PARTS if has_parts else MIN_AUTO_ROUNDS  # a check asks for its own

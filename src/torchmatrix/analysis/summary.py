@@ -1,4 +1,4 @@
-"""summary.json: everything that a report shows."""
+"""Defines summary.json, which holds everything that a report shows."""
 
 from typing import Literal
 
@@ -26,7 +26,7 @@ USUAL_MARGIN = 0.05
 
 
 class Size(Model):
-    """One measure of a finding. It is larger when the finding is worse."""
+    """Holds one measure of a finding. It is larger when the finding is worse."""
 
     value: float = 1
     low: float = 1
@@ -49,42 +49,44 @@ class Finding(Model):
     kind: str
     message: str
     fails: bool = False
-    """Whether it fails the gate."""
+    """This says whether it fails the gate."""
     key: str = ""
-    """Equal for the same finding in another run."""
+    """This is equal for the same finding in another run."""
     details: list[str] = []
     reproducer: str | None = None
-    """The path of a repro.py in the run's folder."""
+    """This is the path of a repro.py in the run's folder."""
     id: str = ""
-    """For `accept`. It stands for the workload, the kind and the key."""
+    """`accept` takes this. It stands for the workload, the kind and the key."""
     sizes: dict[str, Size] = {}
     accepted: str | None = None
-    """The reason that was given for accepting it."""
+    """This is the reason that was given for accepting it."""
     waived: bool = False
     """It would fail, but is accepted or of a kind that is only reported."""
+    environment: str | None = None
+    """It is the fault of this environment, and not of the candidate that it is listed under."""
     cause: Cause | None = None
     same_cause: list["Finding"] = []
     """These further failures start at the same expression."""
 
 
 class Computed(Model):
-    """What came of comparing a row's results with the baseline's."""
+    """Says what came of comparing a row's results with the baseline's."""
 
     outcome: ResultsOutcome
     compared: list[str]
     smallest_change: float | None = None
-    """The relative change that would have shown in every result. None is any change at all."""
+    """A relative change of this size would have shown in every result. None means any change."""
     stream: str = ""
-    """The tensors that `distances` is about."""
+    """This names the tensors that `distances` is about."""
     distances: list[tuple[int, float, float]] = []
-    """A step or call, the row's distance there, and the most that would be harmless."""
+    """Each holds a step or call, the row's distance there, and the most that would be harmless."""
 
 
 class Suite(Model):
-    """What became of a test suite's tests, by their names."""
+    """Says what became of a test suite's tests, by their names."""
 
     passing: int = 0
-    """In both rows."""
+    """This many tests pass in both rows."""
     newly_failing: list[str] = []
     already_failing: list[str] = []
     fixed: list[str] = []
@@ -95,7 +97,7 @@ class Suite(Model):
 
 
 class Ratio(Model):
-    """A time over the baseline's, with its simultaneous interval."""
+    """Holds a time over the baseline's, with its simultaneous interval."""
 
     ratio: float | None = None
     ratio_low: float | None = None
@@ -118,7 +120,7 @@ class OperatorGap(Model):
     baseline_s: float = 0
     seconds: float = 0
     share: float | None = None
-    """Of the difference between the two profiled runs."""
+    """This is its share of the difference between the two profiled runs."""
 
 
 class Explanation(Model):
@@ -131,13 +133,13 @@ class Explanation(Model):
 
 
 class Timing(Model):
-    """A script's phases, as medians over the rounds."""
+    """Holds a script's phases, as medians over the rounds."""
 
     start_up_s: float
-    """Until its first step has ended, without torch's own import."""
+    """This lasts until its first step has ended, without torch's own import."""
     warm_up_s: float
     after_s: float
-    """From its last step on."""
+    """This is the time from its last step on."""
     steady_steps: int
     in_windows: bool = False
     """The rounds timed only those steps. The other phases are from a single run or a few."""
@@ -145,7 +147,7 @@ class Timing(Model):
     step_median_s: float | None = None
     step_p99_s: float | None = None
     steady: Ratio = Ratio()
-    """The time of a steady step over the baseline's."""
+    """This is the time of a steady step over the baseline's."""
 
 
 class Latency(Model):
@@ -185,16 +187,16 @@ class Result(Ratio):
     stdev_s: float | None = None
     median_s: float | None = None
     mean_s_by_hardware: dict[str, float] = {}
-    """In place of the figures above, where a cluster ran the rounds on different models."""
+    """This replaces the figures above, where a cluster ran the rounds on different hardware."""
     startup_s: float | None = None
     memory_bytes: float | None = None
     gate: Verdict | None = None
     timed: bool = True
-    """Whether the check took rounds to judge its speed."""
+    """This says whether the check took rounds to judge its speed."""
     needs_rounds: bool = False
-    """Whether more rounds may decide what is still open."""
+    """This says whether more rounds may decide what is still open."""
     rounds_needed: int | None = None
-    """In all, to settle what is still open."""
+    """This many rounds in all would settle what is still open."""
     more_s: float | None = None
     metrics: dict[str, float] = {}
     timing: Timing | None = None
@@ -209,7 +211,7 @@ class Result(Ratio):
     unsettled: list[str] = []
     """It cannot pass without these entries of `not_tested`."""
     undecided: list[str] = []
-    """Numbers that may have moved."""
+    """These are the numbers that may have moved."""
     explanation: Explanation | None = None
     lines: list[LineCost] = []
     """These are the project's expressions whose time changed most."""
@@ -222,21 +224,21 @@ class Result(Ratio):
 class EnvironmentSummary(Model):
     name: str
     ran: str
-    """What its probe found, in a few words."""
+    """This says what its probe found, in a few words."""
     on_gpu: bool = False
     commit: str | None = None
-    """If its code is that of a git ref."""
+    """This is set if its code is that of a git ref."""
     resolution: str | None = None
     """It is this end of the project's declared ranges."""
     python: str = ""
     differences: list[str] = []
-    """From the baseline."""
+    """These are its differences from the baseline."""
     build: list[str] = []
-    """On a GPU, those of them that come with its build of torch: cuDNN, ABI and compiler."""
+    """On a GPU, these differences come with its build of torch: cuDNN, ABI and compiler."""
 
 
 class Culprit(Model):
-    """A package whose upgrade was shown to cause a finding."""
+    """Names a package whose upgrade was shown to cause a finding."""
 
     package: str
     good: str | None
@@ -292,11 +294,11 @@ class Summary(Model):
     reproduce: str
     exit_status: Exit
     commit: str | None = None
-    """That the project's folder was at. It ends in `+` if there were edits too."""
+    """The project's folder was at this commit. It ends in `+` if there were edits too."""
     loosened: list[str] = []
-    """Where the gate lets more pass than it does by default."""
+    """These say where the gate lets more pass than it does by default."""
     stale: list[str] = []
-    """Accepted findings that this check did not find."""
+    """These are the accepted findings that this check did not find."""
     culprits: list[Culprit] = []
     remedy: Remedy | None = None
 

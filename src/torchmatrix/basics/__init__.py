@@ -1,1 +1,1 @@
-"""What every layer uses: errors, text, files, locks and progress."""
+"""Holds what every layer uses: errors, text, files, locks and progress."""

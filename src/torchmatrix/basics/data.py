@@ -1,4 +1,4 @@
-"""Grouping values, and changing those in nested lists and mappings."""
+"""Groups values, and changes those in nested lists and mappings."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar

@@ -1,4 +1,4 @@
-"""Failures that a user can act on, and the exit statuses. The CLI turns one into the other."""
+"""Defines the failures that a user can act on, and the exit statuses that the CLI gives them."""
 
 from enum import IntEnum
 

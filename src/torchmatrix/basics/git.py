@@ -1,4 +1,4 @@
-"""Reading a repository. Nothing here changes its files, index or refs."""
+"""Reads a repository. Nothing here changes its files, index or refs."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ def _say_once(words: str) -> None:
 
 
 def ask(folder: Path, *args: str, index: Path | None = None) -> str | None:
-    """What git prints, or None if it fails."""
+    """Returns what git prints, or None if it fails."""
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}  # hooks
     env.update({"GIT_INDEX_FILE": str(index)} if index else {}, GIT_OPTIONAL_LOCKS="0")
     # A repository may name any program as its fsmonitor, and a received run may hold a repository.
@@ -59,7 +59,7 @@ def _write_out(top: Path, tree: str, place: Path) -> None:
 
 
 def checkout(folder: Path, commit: str) -> Path:
-    """A copy of `folder` as it was at that commit, with its submodules, in the cache."""
+    """Returns a cached copy of `folder` as it was at that commit, with its submodules."""
     inner = ask(folder, "rev-parse", "--show-prefix") or ""
     place = paths.cache("projects") / f"commit-{content_key(commit, inner)}"
     if not place.exists():

@@ -1,4 +1,4 @@
-"""Taking secrets out of text.
+"""Takes secrets out of text.
 
 What is only read gets `****`. What is compared gets a mark, which is a keyed hash of the text that
 it replaces: marks are equal where the texts were, and confirm no guess without the user's key.
@@ -30,7 +30,7 @@ Span = tuple[int, int]
 _LETTERS = "bcdfghjklmnpqrst"
 MARK = re.compile(f"hidden_[{_LETTERS}]{{12}}")
 REFERENCE = re.compile(r"\*{4}\((\w+)\)")
-"""Stands in a stored run for the value of the variable that it names."""
+"""This stands in a stored run for the value of the variable that it names."""
 _ALREADY_HIDDEN = re.compile(rf"""(?s).*{MARK.pattern}.*|{REFERENCE.pattern}|'?"\$\w+"'?|\*{{4}}""")
 MIN_PLAIN_PART = 12
 _GRAM, _STRIDE = 6, 3  # any MIN_LONG characters hold one of these grams
@@ -38,10 +38,10 @@ _GRAM, _STRIDE = 6, 3  # any MIN_LONG characters hold one of these grams
 
 @dataclass
 class Memory:
-    """What this process knows beyond its environment. A Slurm job is given the runner's."""
+    """Holds what this process knows beyond its environment. A Slurm job is given the runner's."""
 
     secrets: dict[str, str] = field(default_factory=dict)
-    """Where each came from, by value."""
+    """This maps each secret's value to where it came from."""
     key: bytes = b""
 
 

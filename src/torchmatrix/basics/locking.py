@@ -1,4 +1,4 @@
-"""Keeping runs out of each other's way. The kernel frees a lock when its holder dies."""
+"""Keeps runs out of each other's way. The kernel frees a lock when its holder dies."""
 
 import contextlib
 import fcntl

@@ -1,4 +1,4 @@
-"""The base of everything that is stored."""
+"""Defines the base class of everything that is stored."""
 
 import hashlib
 import json
@@ -18,5 +18,5 @@ class Model(BaseModel):
 
 
 def content_key(*parts: object) -> str:
-    """A short name that changes when any part does."""
+    """Returns a short name that changes when any part does."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]

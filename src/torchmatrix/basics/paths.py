@@ -1,4 +1,4 @@
-"""Where the product's own files are."""
+"""Finds torchmatrix's own files and its cache, and writes files safely."""
 
 import contextlib
 import os
@@ -14,14 +14,14 @@ from torchmatrix.basics.text import size
 
 
 def shipped(name: str) -> Path:
-    """`bench`, `images` or `matrix.yaml`: inside the wheel, or else at the top of the checkout."""
+    """Finds `bench`, `images` or `matrix.yaml` in the wheel, or else at the top of the checkout."""
     package = Path(__file__).parents[1]
     in_wheel = package / "shipped" / name
     return in_wheel if in_wheel.exists() else package.parents[1] / name
 
 
 def cache(part: str) -> Path:
-    """A folder of the cache. `clean` knows each of them by name."""
+    """Returns a folder of the cache. `clean` knows each of them by name."""
     assert part in CACHE_PARTS
     root = os.environ.get("TORCHMATRIX_CACHE") or platformdirs.user_cache_dir("torchmatrix")
     folder = Path(root).absolute() / f"tm-{part}"
@@ -76,7 +76,7 @@ def remove_partial_files(folder: Path) -> None:
 
 @contextlib.contextmanager
 def scratch(parent: Path | None = None) -> Iterator[str]:
-    """A temporary folder that is not deleted at exit, when a thread may still be filling it."""
+    """Yields a temporary folder. Python's exit leaves it, as a thread may still be filling it."""
     folder = tempfile.mkdtemp(dir=parent or cache("scratch"))
     try:
         yield folder

@@ -1,4 +1,4 @@
-"""Progress on stderr: bars on a terminal, plain lines elsewhere."""
+"""Shows progress on stderr, as bars on a terminal and as plain lines elsewhere."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""The files of a user's project: all but those that git would ignore."""
+"""Lists and copies the files of a user's project, without those that git would ignore."""
 
 import contextlib
 import hashlib
@@ -55,7 +55,7 @@ def _pathspec_test(root: Path) -> Callable[[Path], bool]:
 
 
 def is_a_tools(path: Path) -> bool:
-    """A virtual environment, a cache, an earlier run or the like. No workload reads those."""
+    """Tells whether it is a virtual environment, a cache or the like, which no workload reads."""
     return path.name in _NEVER or any(os.path.exists(path / name) for name in _NEVER_IF_HOLDING)
 
 
@@ -77,7 +77,7 @@ def _walk(
 
 
 def survey(root: Path, mounts: Collection[str] = ()) -> tuple[list[Path], list[Path]]:
-    """The files to copy, and the entries that git ignores. A link is listed, and not followed."""
+    """Lists the files to copy, and the entries that git ignores. A link is listed, not followed."""
     root = root.resolve()
     found, total = [], 0
     ignored: list[Path] = []
@@ -104,7 +104,7 @@ def can_be_copied(folder: Path) -> bool:
 
 
 def workspace_of(member: Path) -> Path | None:
-    """The root of the uv workspace whose lock has this project."""
+    """Returns the root of the uv workspace whose lock has this project."""
     for top in member.parents if not os.path.exists(member / "uv.lock") else ():
         with contextlib.suppress(OSError):
             lock, name = decode((top / "uv.lock").read_bytes()), member.relative_to(top)
@@ -114,7 +114,7 @@ def workspace_of(member: Path) -> Path | None:
 
 
 def root_of(folder: Path) -> Path:
-    """The project that holds `folder`, or else `folder` itself."""
+    """Returns the project that holds `folder`, or else `folder` itself."""
     places = (folder, *folder.parents)
     marked = (p for p in places if any(os.path.exists(p / name) for name in _MARKS_OF_A_ROOT))
     root = next(marked, folder)

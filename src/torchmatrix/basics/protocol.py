@@ -1,4 +1,4 @@
-"""The host's copy of bench/protocol.py. It is loaded by path, as `bench` is no package here."""
+"""Loads bench/protocol.py for the host. It goes by path, as `bench` is no package here."""
 
 import sys
 from importlib.util import spec_from_file_location

@@ -1,4 +1,4 @@
-"""What a secret looks like, by its name and by its value. hiding.py takes them out of text."""
+"""Recognises a secret by its name and by its value. hiding.py takes them out of text."""
 
 import os
 import re

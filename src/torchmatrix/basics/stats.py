@@ -1,4 +1,4 @@
-"""All the mathematics: intervals for a mean, and how many more rounds would narrow them."""
+"""Computes intervals for a mean, and how many more rounds would narrow them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -52,7 +52,7 @@ def _t_quantile(degrees: float, alpha: float) -> float:
 
 
 def _half_width(n: int, alpha: float, sequential: bool) -> float:
-    """In standard deviations of one round.
+    """Returns half of the interval's width, in standard deviations of one round.
 
     The sequential one is Wang and Ramdas's confidence sequence for a t-test with a Gaussian
     mixture. It covers the mean at every n at once, so a run may stop whenever it likes.
@@ -67,7 +67,7 @@ def _half_width(n: int, alpha: float, sequential: bool) -> float:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of the mean of independent values, one for each round."""
+    """Estimates the mean of independent values, one for each round."""
 
     n: int
     mean: float
@@ -86,7 +86,7 @@ class Estimate:
         return Interval(self.mean - half, self.mean + half) if math.isfinite(half) else None
 
     def rounds_until(self, settled: Callable[["Estimate"], bool]) -> int | None:
-        """In all, if later rounds look like these. Going on is a second look, so sequential."""
+        """Counts the rounds needed in all, if later ones look alike. Going on is sequential."""
         n = self.n
         while n >= 2 and n < MAX_ROUNDS:
             n = max(n + 1, int(n * 1.1))
@@ -96,7 +96,7 @@ class Estimate:
 
 
 def unpaired(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval | None:
-    """Welch's interval for the change in the mean."""
+    """Returns Welch's interval for the change in the mean."""
     if min(len(before), len(after)) < MIN_ROUNDS:
         return None
     errors = [(variance(values) / len(values), len(values) - 1) for values in (before, after)]
@@ -110,7 +110,7 @@ def unpaired(before: Sequence[float], after: Sequence[float], alpha: float) -> I
 
 
 def outliers(values: Sequence[float], floor: float) -> list[int]:
-    """The places of values that lie over `floor`, and five robust deviations, from the median."""
+    """Returns the places of values over `floor`, and five robust deviations, from the median."""
     if len(values) < 6:
         return []
     centre = median(values)

@@ -1,4 +1,4 @@
-"""Text on its way in from people and programs, and on its way out to them."""
+"""Handles text on its way in from people and programs, and on its way out to them."""
 
 import difflib
 import json
@@ -40,7 +40,7 @@ def one_line(text: str, most: int = 300) -> str:
 
 
 def opening_words(message: str) -> str:
-    """Without paths and numbers, which change between runs and builds."""
+    """Returns the first line's words, without paths and numbers, which change between runs."""
     line = re.sub(r"\S*/\S*|0x\w+", "", message.strip().partition("\n")[0])
     return " ".join(re.findall(r"[^\W\d]+", line))[:100].lower()
 
@@ -73,7 +73,7 @@ def ratio_text(ratio: float) -> str:
 
 
 def change_text(before: float, after: float) -> str:
-    """Such as "+1.25%". A very large change is given as a factor."""
+    """Returns a text such as "+1.25%". A very large change is given as a factor."""
     ratio = after / before
     return f"{ratio - 1:+.2%}" if abs(ratio) < 100 else f"{ratio:.3g} times as much"
 
@@ -83,6 +83,6 @@ def size(count: float) -> str:
 
 
 def said_of(workloads: list[str], rows: list[str], text: str) -> str:
-    """Such as "train, a and b: text". Name only what tells it apart from the other lines."""
+    """Returns a text such as "train, a and b: text". Name only what tells it from other lines."""
     whose = [*workloads, listed(rows, 4)] if rows else workloads
     return f"{', '.join(whose)}: {text}" if whose else text

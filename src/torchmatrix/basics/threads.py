@@ -1,4 +1,4 @@
-"""Doing several things side by side."""
+"""Does several things side by side."""
 
 import queue
 import threading

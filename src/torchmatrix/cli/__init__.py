@@ -1,4 +1,4 @@
-"""The command line. It parses, calls and prints, and turns every failure into a message."""
+"""Runs the command line. It parses, calls and prints, and turns every failure into a message."""
 
 import atexit
 import gc

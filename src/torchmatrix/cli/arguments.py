@@ -1,4 +1,4 @@
-"""From the options to what is asked for."""
+"""Turns the command line's options into what is asked for."""
 
 import shlex
 import sys

@@ -1,4 +1,4 @@
-"""The commands that take no samples: plan, doctor, build, init and clean."""
+"""Implements the commands that take no samples: plan, doctor, build, init and clean."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Defines the options that several commands share."""
 
 import dataclasses
 import functools
@@ -108,7 +108,7 @@ class OutputOptions(SearchOptions):
 
 @dataclass
 class UpgradeOptions:
-    """A comparison without a matrix file."""
+    """Describes a comparison without a matrix file."""
 
     workload: Annotated[
         Text,

@@ -1,4 +1,4 @@
-"""The commands that take samples: run, check, explain, bisect and fix."""
+"""Implements the commands that take samples: run, check, explain, bisect and fix."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The commands that read stored runs: report, accept and history."""
+"""Implements the commands that read stored runs: report, accept and history."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Talking to the person at the terminal."""
+"""Talks to the person at the terminal."""
 
 import sys
 from collections.abc import Iterable

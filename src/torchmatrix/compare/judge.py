@@ -1,4 +1,4 @@
-"""The rule: a value has changed when it lies beyond a multiple of the controls' envelope.
+"""Applies the rule that a value has changed if it lies beyond a multiple of the envelope.
 
 A key's envelope is the running maximum of the controls' distances from the baseline. A baseline
 that repeats has an envelope of width zero, and is no special case. Noise only ever widens a limit,
@@ -67,7 +67,7 @@ class Difference(NamedTuple):
 class Judgement:
     key: Key
     count: int
-    """Of the observations that both sides have."""
+    """This counts the observations that both sides have."""
     changed: list[Difference] = field(default_factory=list)
     within: list[Difference] = field(default_factory=list)
     open: list[Difference] = field(default_factory=list)
@@ -79,7 +79,7 @@ class Judgement:
     needs_seeds: bool = False
     """Its last value is open, and further from the baseline's than rounding alone takes it."""
     rounding: float = 0
-    """How far rounding alone takes its last value."""
+    """Rounding alone takes its last value this far."""
 
     @property
     def differences(self) -> list[Difference]:
@@ -161,13 +161,13 @@ def _allowed(old: Value, new: Value, tolerance: Tolerance) -> float:
 class Judge:
     baseline: Trace
     candidates: list[Trace]
-    """The candidate's run, and any that confirm it. A change has to show in each."""
+    """These are the candidate's run and any that confirm it. A change has to show in each."""
     controls: list[Control]
     tolerance: Callable[[Key], Tolerance]
     parting: float = math.inf
-    """The time from which the candidate has other random numbers, so that other seeds count."""
+    """From this time the candidate has other random numbers, so that other seeds count."""
     fork: float = math.inf
-    """The time from which rounding made it choose otherwise, as it makes the controls."""
+    """From this time rounding made it choose otherwise, as it makes the controls do."""
 
     def all(self) -> dict[Key, Judgement]:
         """Tensors come first, since their drift bounds what rounding can do to the rest."""
@@ -229,12 +229,12 @@ class Judge:
 
 @dataclass(frozen=True)
 class _Rule:
-    """What is known of one key as a whole, for judging each of its values."""
+    """Holds what is known of one key as a whole, for judging each of its values."""
 
     tolerance: Tolerance
     flips: float
     moved: float
-    """The share of its values that differ."""
+    """This is the share of its values that differ."""
     is_widespread: bool
     """Far more differ than in any control. That is all the size that a choice has."""
     controls: int

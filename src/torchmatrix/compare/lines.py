@@ -8,7 +8,7 @@ from torchmatrix.basics.text import printable
 from torchmatrix.compare.values import Number, Token
 
 SLOT = "\0"
-"""Stands in a line's words for each of its values."""
+"""This stands in a line's words for each of its values."""
 _GAP = re.compile(r"\[\d+ bytes of output left out\]")
 # Warnings have a check of their own.
 _WARNING = re.compile(r"(?m)^\S.*:\d+: \w*Warning: .*(\n  \S.*|(\n.*){1,12}?\n  \S.*warn\(.*)?")
@@ -47,7 +47,7 @@ READING = (
     rf"(?<![A-Za-z\d_.])(?:\d+ ?{_UNIT},? ?(?:and )?)*"
     rf"(?:{_CLOCK}|\d[\d.]* ?(?:[A-Za-z]+/{_UNIT}|{_UNIT}(?:/[A-Za-z]+| \({_CLOCK}\))?))"
 )
-"""What a clock or a meter may read, such as `1m 5s` or `9.9it/s`. Its units follow its size."""
+"""This matches a clock's or a meter's reading, such as `1m 5s` or `9.9it/s`, in any unit."""
 MAX_DIGITS = 300
 
 

@@ -58,7 +58,7 @@ class TextReader:
         self.timed = {words for run in runs.clocks for words in run}
         own = {words for words, run in self.baseline.items() if self._is_the_programs(run)}
         self.in_order = own.intersection(*runs.candidates)
-        """The lines whose order is compared. One that comes or goes is a change of its own."""
+        """The order of these lines is compared. One that comes or goes is a change of its own."""
         self.steady = {
             w for w in own if all(len(run.get(w, ())) == len(self.baseline[w]) for run in others)
         }

@@ -11,9 +11,9 @@ U = TypeVar("U")
 
 TENSORS, WORK, METRICS = "<tensors>", "<work>", "<metrics>"
 VALUES, FILE_NAMES = "<values>", "<files>"
-"""Sources. The others are `stdout`, `stderr`, `yielded`, and each written file by its name."""
+"""These are sources. So are `stdout`, `stderr`, `yielded`, and each written file by its name."""
 COUNT = "count"
-"""The part of a key that says how often a line came."""
+"""A key with this part says how often a line came."""
 
 
 @dataclass(frozen=True)
@@ -21,21 +21,21 @@ class Key:
     source: str
     name: str
     part: int | str = 0
-    """The place of a value within a line, or the test that a value belongs to."""
+    """This is a value's place within a line, or a kind of value such as `count` or `array`."""
     label: str = field(default="", compare=False)
-    """What a report calls it."""
+    """This is what a report calls it."""
     is_result: bool = field(default=True, compare=False)
     """Otherwise it is evidence, which explains, and decides only where no result can be seen."""
 
 
 class Observation(NamedTuple):
     number: int
-    """Its place in the series, from 1. A long series of tensors skips some."""
+    """This is its place in the series, from 1. A long series of tensors skips some."""
     value: Value
     time: int = 0
-    """A tensor's place among all of a run's tensors, or the number of a text's line."""
+    """This is a tensor's place among all of a run's tensors, or the number of a text's line."""
     line: str = ""
-    """The text that it was read from, or the project's line that computed it."""
+    """This is the text that it was read from, or the project's line that computed it."""
 
 
 Trace = dict[Key, list[Observation]]
@@ -46,7 +46,7 @@ def tally(count: int, time: int = 0, line: str = "") -> list[Observation]:
 
 
 class Control(NamedTuple):
-    """A rerun of the baseline with a harmless change."""
+    """Holds a rerun of the baseline with a harmless change."""
 
     kind: Literal["repeat", "rounding", "seed", "clock"]
     trace: Trace
@@ -54,7 +54,7 @@ class Control(NamedTuple):
 
 @dataclass(frozen=True)
 class Runs(Generic[T]):
-    """One thing, such as a text, as each run gave it. The `clocks` are among the controls."""
+    """Holds one thing, such as a text, as each run gave it. The `clocks` are among the controls."""
 
     baseline: T
     controls: Sequence[T]

@@ -19,10 +19,10 @@ PRINTED = ("yielded", "stdout", "stderr")
 
 
 class Alias(NamedTuple):
-    """What each side calls one thing of its own, such as its release or its commit."""
+    """Holds what each side calls one thing of its own, such as its release or its commit."""
 
     cue: str
-    """A pattern for the words of a line that give it."""
+    """This pattern matches the words of a line that gives it."""
     before: str
     after: str
 

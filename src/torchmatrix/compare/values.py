@@ -1,4 +1,4 @@
-"""The three kinds of value. Each has a size, a distance to another, and a floor for that."""
+"""Defines the three kinds of value. Each has a size and a distance to another."""
 
 import math
 import re
@@ -21,7 +21,7 @@ MAX_LAST_DIGIT_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Token:
-    """A name, an id or a checksum, which is either the same or not."""
+    """Holds a name, an id or a checksum, which is either the same or not."""
 
     text: str
     size = 1.0
@@ -35,7 +35,7 @@ class Token:
 
 @dataclass(frozen=True)
 class Number:
-    """A number as it was written, since its last digit says how exact it is."""
+    """Holds a number as it was written, since its last digit says how exact it is."""
 
     text: str
     times_the_envelope = TIMES_THE_ENVELOPE
@@ -86,7 +86,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Sketch:
-    """Some tensors or arrays, by random projections that keep their distances."""
+    """Stands for some tensors or arrays, by random projections that keep their distances."""
 
     digest: Digest
 

@@ -1,1 +1,1 @@
-"""From a matrix file to rows, workloads and settings. Nothing here depends on the host."""
+"""Turns a matrix file into rows, workloads and settings. Nothing here depends on the host."""

@@ -1,4 +1,4 @@
-"""torchmatrix-accepted.yaml: the findings that a team knows of, each with its reason."""
+"""Reads and edits torchmatrix-accepted.yaml, the findings that a team knows of, with reasons."""
 
 import io
 import re
@@ -20,7 +20,7 @@ _HEAD = "# `torchmatrix check` passes these findings, until one grows past its s
 class AcceptanceSpec(Section):
     reason: v.Paragraph
     finding: v.Scalar = ""
-    """As the report put it, for people."""
+    """This is the finding as the report put it, for people to read."""
     workload: v.Text
     kind: v.Word[v.Text]
     key: v.Scalar = ""

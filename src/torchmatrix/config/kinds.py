@@ -1,4 +1,4 @@
-"""The kinds of workload: how each starts, and what can be seen of it."""
+"""Defines the kinds of workload: how each starts, and what can be seen of it."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Kind:
     runner: str | None
-    """Its module in bench/runners. Without one it is a command, and subprocess_hook.py is used."""
+    """This is its module in bench/runners. Without one it is a command for subprocess_hook.py."""
     is_users: bool = True
     """It runs in a copy of the project, with the network."""
     prints: bool = False

@@ -1,4 +1,4 @@
-"""A matrix from a file, from the command line, or from both."""
+"""Loads a matrix from a file, from the command line, or from both."""
 
 from pathlib import Path
 from typing import Any

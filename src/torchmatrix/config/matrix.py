@@ -1,4 +1,4 @@
-"""A matrix with its lists expanded: what the rest of the program works with."""
+"""Defines the matrix with its lists expanded, which the rest of the program works with."""
 
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class Row(Model):
     name: str = ""
     given_name: str | None = None
     origin: str = ""
-    """`file:line`, for messages."""
+    """This is its `file:line`, for messages."""
     torch: str | None = None
     cuda: str | None = None
     wheel: str | None = None
@@ -49,10 +49,10 @@ class Row(Model):
     conda: str | None = None
     resolution: str | None = None
     packages: list[str] = []
-    """With the lines of its requirements files."""
+    """These include the lines of its requirements files."""
     constraints: list[str] = []
     keep: list[str] = []
-    """`name==version` of packages to install, at that version where possible."""
+    """These are installed at the version in their `name==version`, where that is possible."""
     project: str | None = None
     ref: str | None = None
     like: str | None = None
@@ -70,13 +70,13 @@ class Row(Model):
     """These are installed at just that version. A ready-made row gets them over its own."""
     resolver: Resolver | None = None
     own: list[str] = []
-    """The project's own packages. They are installed without a look at what they require."""
+    """These are the project's own packages. They are installed without their requirements."""
     sources: list[str] = []
-    """The project's folders that those are imported from."""
+    """Those are imported from these folders of the project."""
     companions: list[str] | None = None
-    """Which of torchvision, NumPy and setuptools come with its `torch`. None is all three."""
+    """These come with its `torch`, out of torchvision, NumPy and setuptools. None means all."""
     usual_build: str | None = None
-    """The build of the project's own torch, such as `cpu`. "" is the default index's."""
+    """This is the build of the project's own torch, such as `cpu`. "" is the default index's."""
     index: str | None = None
     env: dict[str, str | None] = {}
     device: str = "auto"
@@ -99,12 +99,12 @@ class Row(Model):
 class Workload(Model):
     name: str
     kind: str
-    """A key of KINDS."""
+    """This is a key of KINDS."""
     target: str
-    """A built-in's name, or a path within `project`."""
+    """This is a built-in's name, or a path within `project`."""
     project: str = "."
     cwd: str = "."
-    """Within `project`."""
+    """This is a folder within `project`."""
     args: list[str] = []
     serve: list[str] = []
     reader: list[str] = []
@@ -134,7 +134,7 @@ class Workload(Model):
 
 class Matrix(Model):
     root: Path
-    """What relative paths start from."""
+    """Relative paths start here."""
     rows: list[Row]
     fallback: list[Row] = []
     workloads: list[Workload]

@@ -1,4 +1,4 @@
-"""Names for rows, from their own keys."""
+"""Names rows by their own keys."""
 
 import re
 from collections import Counter

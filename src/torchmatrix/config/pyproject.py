@@ -1,4 +1,4 @@
-"""`[tool.torchmatrix]` in pyproject.toml, which takes the keys of a matrix file."""
+"""Reads `[tool.torchmatrix]` in pyproject.toml, which takes the keys of a matrix file."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ def table_in(file: Path) -> Any:
 
 
 def keys_in(folder: Path) -> dict[str, Any]:
-    """Empty if the project has no such table."""
+    """Returns no keys if the project has no such table."""
     table = table_in(folder / FILE)
     return {normal_key(k): v for k, v in table.items()} if isinstance(table, dict) else {"": table}
 

@@ -1,4 +1,4 @@
-"""YAML with its line numbers, and with every scalar left as text: `2.10` is not `2.1`."""
+"""Reads YAML with its line numbers, and leaves every scalar as text: `2.10` is not `2.1`."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ Place = tuple[str | int, ...]
 
 
 class Unquoted(str):
-    """A scalar that may stand for a number or a truth value."""
+    """Marks a scalar that may stand for a number or a truth value."""
 
 
 def normal_key(key: object) -> str:
@@ -45,7 +45,7 @@ class Document:
     notes: list[str] = field(default_factory=list)
 
     def where(self, *place: str | int) -> str:
-        """`file:line` of the deepest part of `place` that was written."""
+        """Returns the `file:line` of the deepest part of `place` that was written."""
         found: tuple[str, ...] = ()
         for part in _normal(place):  # one value may stand for a list, so some parts are absent
             found = (*found, part) if (*found, part) in self.lines else found

@@ -1,4 +1,4 @@
-"""`environments` to rows: apply defaults, expand lists, exclude, and drop the unpublished."""
+"""Turns `environments` into rows: it applies defaults, expands lists, and leaves some out."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ _INSTALL_KEYS = (
 
 
 def product(axes: dict[str, Any], where: str) -> Iterator[dict[str, Any]]:
-    """Every combination. A list is an axis, and anything else an axis of one."""
+    """Yields every combination. A list is an axis, and anything else is an axis of one."""
     lists = {key: value if isinstance(value, list) else [value] for key, value in axes.items()}
     if empty := [key for key, value in lists.items() if not value]:
         raise UsageError(f"{where}: `{empty[0]}` is an empty list. Give it a value or remove it.")
@@ -90,7 +90,7 @@ def _expand(keys: dict[str, Any], where: str, root: Path) -> list[Row]:
 
 
 def _labels(row: Row, axis: str) -> set[Any]:
-    """The values of `axis` in an `exclude` rule that stand for this row."""
+    """Returns the values of `axis` in an `exclude` rule that stand for this row."""
     value = wheel_for(row) if axis == "wheel" else getattr(row, axis)
     if not value or axis not in ("torch", "cuda", "python"):
         return {value}
@@ -123,7 +123,7 @@ def _nearest(version: str, known: list[str]) -> str:
 
 
 def is_uncatalogued(torch: str) -> bool:
-    """Too new or too early a build for the catalog to know of it, so worth a try."""
+    """Tells whether it is too new or too early a build for the catalog, and so worth a try."""
     if torch == "nightly" or Version(torch).is_prerelease:
         return True
     return Version(torch) > Version(catalog.load().newest)
@@ -154,7 +154,7 @@ def _never_published(row: Row) -> str | None:
 
 
 def is_overridden(row: Row, line: str) -> bool:
-    """Whether the row's `torch` or `upgrade` decides the version of the package in `line`."""
+    """Tells whether the row's `torch` or `upgrade` decides the version of `line`'s package."""
     is_under_test = requirements.name_of(line) in map(requirements.name_of, row.upgrade)
     return is_under_test or bool(row.torch and requirements.comes_with_torch(line))
 

@@ -1,4 +1,4 @@
-"""Validating one mapping of a matrix file, with messages that name its line."""
+"""Validates one mapping of a matrix file, with messages that name its line."""
 
 from typing import Annotated, Any, TypeVar
 
@@ -14,7 +14,7 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 class Section(Model):
-    """Keys in any case. An empty value is the same as none. `x-` keys only hold anchors."""
+    """Takes keys in any case. An empty value is the same as none. `x-` keys only hold anchors."""
 
     model_config = ConfigDict(
         extra="forbid",

@@ -1,4 +1,4 @@
-"""A run's settings, as the program uses and stores them. `schema.py` reads them from a file.
+"""Holds a run's settings, as the program uses and stores them. `schema.py` reads them in.
 
 Each default here is what a run had before its key existed, so that an older run.json still opens.
 """
@@ -31,7 +31,7 @@ class MetricRule(Model):
 
 
 class Acceptance(Model):
-    """A known finding, which passes until it grows."""
+    """Records a known finding, which passes until it grows."""
 
     workload: str
     kind: str
@@ -39,7 +39,7 @@ class Acceptance(Model):
     sizes: dict[str, float] = {}
     reason: str
     origin: str = ""
-    """`file:line`."""
+    """This is its `file:line`."""
 
 
 class Gate(Model):
@@ -50,7 +50,7 @@ class Gate(Model):
     atol: Tolerance = 1e-8
     warnings: str = "report"
     modes: dict[str, str] = {}
-    """`fail`, `report` or `off`, for each kind of finding that was given one."""
+    """This holds `fail`, `report` or `off` for each kind of finding that was given one."""
     metrics: dict[str, MetricRule] = {}
     accepted: list[Acceptance] = []
 
@@ -80,7 +80,7 @@ class Slurm(Model):
     options: dict[str, str | None] = {}
 
     def node(self) -> Host:
-        """What a job is promised. The login node's own hardware says nothing about that."""
+        """Returns what a job is promised. The login node's own hardware says nothing about that."""
         kind, _, count = self.gpus.rpartition(":")
         return Host(
             arch=platform.machine(),

@@ -1,4 +1,4 @@
-"""The kinds of value in a matrix file, each with the spellings that people use."""
+"""Defines the kinds of value in a matrix file, each with the spellings that people use."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""`workloads` to one workload for each combination of parameters."""
+"""Expands `workloads` to one workload for each combination of parameters."""
 
 import difflib
 import json
@@ -67,7 +67,7 @@ def _refuse_misfits(spec: WorkloadSpec, kind: str, where: str) -> None:
 
 
 def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
-    """What to run, and the folder that is copied for it."""
+    """Returns what to run, and the folder that is copied for it."""
     kinds = [kind for kind in KINDS if getattr(spec, kind)]
     if len(kinds) != 1:
         raise UsageError(f"{where}: a workload needs exactly one of {', '.join(KINDS)}.")

@@ -1,4 +1,4 @@
-"""Apptainer, which needs no daemon and no root. Environments are mounted into the base image."""
+"""Runs rows in Apptainer, without a daemon or root. Environments are mounted into the image."""
 
 import contextlib
 import csv

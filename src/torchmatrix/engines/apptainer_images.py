@@ -1,4 +1,4 @@
-"""SIF files in the cache. An image's id is the name of its file."""
+"""Keeps SIF files in the cache. An image's id is the name of its file."""
 
 import contextlib
 import os
@@ -107,7 +107,7 @@ def _from_registry(name: str) -> tuple[str, str | None]:
 
 
 def obtain(name: str, root: Path) -> tuple[str, str | None]:
-    """The image's id, and a reference to get it again, by digest if that is known."""
+    """Returns the image's id, and a reference to get it again, by digest if that is known."""
     if name.endswith(".sif") and "://" not in name:
         return _from_file((root / os.path.expanduser(name)).resolve()), None
     name = name.removeprefix("docker://")

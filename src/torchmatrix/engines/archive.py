@@ -1,4 +1,4 @@
-"""Tar archives as streams, so that gigabytes never sit in memory or in a temporary file."""
+"""Streams tar archives, so that gigabytes never sit in memory or in a temporary file."""
 
 import os
 import stat
@@ -13,7 +13,7 @@ BLOCK_BYTES = 1 << 16  # malloc gives larger ones back to the kernel, and each p
 
 
 def members(source: Path, name: str) -> Members:
-    """`source` and all below it, by their names in the archive."""
+    """Lists `source` and all below it, by their names in the archive."""
     below = source.rglob("*") if source.is_dir() else []
     return {name: source, **{f"{name}/{path.relative_to(source)}": path for path in sorted(below)}}
 

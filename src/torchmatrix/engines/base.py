@@ -1,4 +1,4 @@
-"""What every engine offers. Scheduling, timing and the protocol are written once, above this."""
+"""Defines what every engine offers. Scheduling, timing and the protocol are written above this."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,24 +11,24 @@ from torchmatrix.plan.rows import PlannedRow
 
 
 class Pins(Model):
-    """What an earlier run used, to be used again."""
+    """Holds what an earlier run used, so that it can be used again."""
 
     lock: str | None = None
     pulled: str | None = None
 
 
 class Environment(Pins):
-    """A prepared row."""
+    """Describes a prepared row."""
 
     engine: str
     key: str
-    """Changes with the content, unless `mutable`."""
+    """This changes with the content, unless it is `mutable`."""
     mutable: bool = False
     python: str | None = None
     """None leaves it to the image's PATH."""
     image: str | None = None
     mounts: dict[str, Path] = {}
-    """Folders of this machine, by their place in the container."""
+    """These are folders of this machine, by their place in the container."""
     variables: dict[str, str] = {}
     """Activating it sets these."""
     overlay: str | None = None
@@ -36,28 +36,28 @@ class Environment(Pins):
     built_on: str | None = None
     """This is the base image that its Dockerfile names."""
     folders: list[Path] = []
-    """What it occupies in the cache."""
+    """It occupies these folders in the cache."""
     notes: list[str] = []
-    """For the report: where it is not what the plan said."""
+    """These tell the report where it is not what the plan said."""
 
 
 @dataclass(frozen=True)
 class Launch:
     inputs: dict[str, Path]
-    """Read-only files and folders, by name. `bench` is always one."""
+    """These are read-only files and folders, by name. `bench` is always one."""
     gpus: Sequence[Gpu] = ()
     network: bool = False
     env: dict[str, str] = field(default_factory=dict)
-    """The workload's variables. They reach it through the pipe, but an engine may need some."""
+    """These are the workload's variables. The pipe carries them, but an engine may need some."""
     key: str = ""
-    """The environment's, which names its own caches."""
+    """This is the environment's key, which names its own caches."""
 
 
 class Pipe(Protocol):
     def send(self, data: bytes) -> None: ...
 
     def receive(self, timeout: float) -> bytes:
-        """Empty at the end. Raises TimeoutError."""
+        """Returns no bytes at the end. Raises TimeoutError."""
 
     def close(self) -> None:
         """Leaves nothing running."""
@@ -70,7 +70,7 @@ class Engine(Protocol):
         """Raises RowError. Rows are prepared side by side, in threads."""
 
     def locate(self, name: str, path: Path) -> str:
-        """Where the workload sees an input."""
+        """Returns the path at which the workload sees an input."""
 
     def start(self, environment: Environment, launch: Launch) -> Pipe:
         """Runs `python <bench> supervisor`."""

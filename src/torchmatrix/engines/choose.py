@@ -1,4 +1,4 @@
-"""Which engine runs the rows, and the plan that follows from it."""
+"""Chooses the engine that runs the rows, and makes the plan that follows from it."""
 
 import shutil
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ class Engines:
     main: Engine
     local: Engine
     host: Host
-    """Where the rounds will run."""
+    """The rounds will run on this host."""
     note: str | None = None
-    """Says where, if that is not this machine, or why `auto` chose no containers."""
+    """This says where, if that is not this machine, or why `auto` chose no containers."""
     fell_back: bool = False
 
     def for_row(self, row: Row) -> Engine:

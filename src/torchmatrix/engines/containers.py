@@ -1,4 +1,4 @@
-"""What container engines share: the layout inside a container, and fitting packages to a base."""
+"""Holds what container engines share: the layout inside one, and fitting packages to a base."""
 
 import os
 import re
@@ -86,11 +86,11 @@ def obtain_base(
 
 @dataclass(frozen=True)
 class Fitted:
-    """A row's packages, installed on this machine for one base image."""
+    """Holds a row's packages, installed on this machine for one base image."""
 
     installed: Installed
     python: Path | None
-    """A standalone Python, where the base has none of the right version."""
+    """This is a standalone Python, where the base has none of the right version."""
     needs_compiler: bool
 
     def mounted(self, engine: str, image: str) -> Environment:

@@ -1,4 +1,4 @@
-"""The Docker engine, through its SDK. Podman serves the same API."""
+"""Runs rows in Docker, through its SDK. Podman serves the same API."""
 
 import contextlib
 import functools
@@ -29,7 +29,7 @@ OWNER_LABEL = f"{LABEL}.owner"
 
 
 class ContainerPipe:
-    """The attach socket. Output comes in frames, each behind eight bytes that give its length."""
+    """Wraps the attach socket. Output comes in frames, each behind eight bytes with its length."""
 
     def __init__(self, engine: "DockerEngine", container: str) -> None:
         self.engine = engine
@@ -92,7 +92,7 @@ class DockerEngine:
         self.close()
 
     def out_of_reach(self, name: str) -> bool:
-        """Whether an image is neither here nor on a registry that answers."""
+        """Tells whether an image is neither here nor on a registry that answers."""
         try:
             if not self.images.inspect(name):
                 self.api.inspect_distribution(name)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Reaching a Docker API, and learning what serves it."""
+"""Connects to a Docker API, and learns what serves it."""
 
 import contextlib
 import os
@@ -88,7 +88,7 @@ def connect() -> docker.DockerClient:
 class Daemon:
     info: dict[str, Any]
     podman: str | None = None
-    """Podman's version, if it is that."""
+    """This is Podman's version, if it is Podman."""
     remote: bool = False
     """It may not see this machine's files or hardware: another machine, or Docker Desktop's VM."""
 
@@ -105,7 +105,7 @@ class Daemon:
 
     @property
     def shares_ids(self) -> bool:
-        """Whether users and groups are the same in a container as here."""
+        """Tells whether users and groups are the same in a container as here."""
         return not (self.remote or self.has("rootless"))
 
     @property
@@ -113,7 +113,7 @@ class Daemon:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
     def storage(self) -> Path | None:
-        """The folder that holds the images, if this machine can see it."""
+        """Returns the folder that holds the images, if this machine can see it."""
         folder = self.info.get("DockerRootDir") or ""
         # A containerd that Docker starts for itself has another socket, and stores under Docker.
         address = (self.info.get("Containerd") or {}).get("Address", "")
@@ -128,12 +128,12 @@ class Daemon:
 
     @property
     def bake_peak(self) -> float:
-        """The most disk that baking takes, as a multiple of the environment's size."""
+        """Returns the most disk that baking takes, as a multiple of the environment's size."""
         return 3.5 if self.uses_containerd_store else 3.0
 
     @property
     def bake_kept(self) -> float:
-        """The part of `bake_peak` that stays. containerd also keeps a compressed layer."""
+        """Returns the part of `bake_peak` that stays. containerd also keeps a compressed layer."""
         return 1.5 if self.uses_containerd_store else 1.0
 
     def device_request(self, gpus: Sequence[Gpu]) -> DeviceRequest:

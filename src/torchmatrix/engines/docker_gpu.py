@@ -1,4 +1,4 @@
-"""Finding out how a GPU gets into a container, before anything large is downloaded."""
+"""Finds out how a GPU gets into a container, before anything large is downloaded."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ def groups() -> list[str]:
 
 
 def masks(daemon: Daemon, variables: dict[str, str]) -> dict[str, str]:
-    """An empty folder over the image's own driver library, where the driver check is off.
+    """Puts an empty folder over the image's own driver library, where the driver check is off.
 
     The toolkit prefers that library to an older host's, and GeForce cards refuse it. It searches
     the container after its mounts are made, so it then finds nothing.
@@ -41,7 +41,7 @@ def masks(daemon: Daemon, variables: dict[str, str]) -> dict[str, str]:
 
 
 def _spec(daemon: Daemon) -> str:
-    """The file that describes NVIDIA's GPUs. A later folder overrides an earlier one."""
+    """Finds the file that describes NVIDIA's GPUs. A later folder overrides an earlier one."""
     folders = daemon.info.get("CDISpecDirs") or ["/etc/cdi", "/var/run/cdi"]
     for folder in [] if daemon.remote else reversed(folders):
         for file in sorted(Path(folder).glob("*")):

@@ -1,4 +1,4 @@
-"""Pulling and building. The engine reports late failures inside its stream, with status 200."""
+"""Pulls and builds images. The engine reports late failures inside its stream, with status 200."""
 
 import contextlib
 import os
@@ -96,7 +96,7 @@ class Images:
         return False
 
     def obtain(self, name: str) -> tuple[str, str]:
-        """The image's id, and a reference by digest if it has one. Pulls it if it is not here."""
+        """Returns the image's id, and a reference by digest if it has one. Pulls it if needed."""
         with self.busy[name]:
             if name not in self.failed and not self.inspect(name):
                 try:
@@ -111,7 +111,7 @@ class Images:
         return found["Id"], next(iter(digests), found["Id"])
 
     def any_of(self, names: list[str]) -> str:
-        """The id of an image to ask questions in: one that is here, or else the first to pull."""
+        """Returns the id of one of these images that is here, or else of the first that pulls."""
         problems: list[Exception] = []
         candidates = list(dict.fromkeys(names)) or [f"python:{DEFAULT_PYTHON}-slim"]
         for name in sorted(candidates, key=lambda name: not self.has(name)):
@@ -144,7 +144,7 @@ class Images:
         return self._made(base, "compiler", f"{row}: adding a compiler", dict, "installed")
 
     def baked(self, image: str, fitted: Fitted) -> str | None:
-        """What `bake` would return, if that is here already."""
+        """Returns what `bake` would, if that is here already."""
         core = fitted.installed.core
         for content in [*([core.name] if core else []), _packages(fitted)]:
             if not (found := self.inspect(_tag(image, content))):

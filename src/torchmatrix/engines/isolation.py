@@ -1,4 +1,4 @@
-"""How the user's files are protected from a workload that runs outside a container."""
+"""Protects the user's files from a workload that runs outside a container."""
 
 import contextlib
 import json

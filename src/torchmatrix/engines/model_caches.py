@@ -1,4 +1,4 @@
-"""The user's caches of models and data sets, and where libraries are told to keep theirs.
+"""Finds the user's caches of models and data sets, and tells libraries where to keep theirs.
 
 Where the user's cannot be written, a workload gets a folder of links to them. There it can add its
 own downloads for the later samples and rows.

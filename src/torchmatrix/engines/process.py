@@ -1,4 +1,4 @@
-"""A pipe to a supervisor that is a child process of the runner."""
+"""Provides the pipe to a supervisor that is a child process of the runner."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Facts about a remote engine's machine, read from inside a container there."""
+"""Reads facts about a remote engine's machine, from inside a container there."""
 
 import re
 from collections.abc import Sequence

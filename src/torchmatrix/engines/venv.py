@@ -1,4 +1,4 @@
-"""uv environments, and Pythons that exist already, run on this machine as they are."""
+"""Runs uv environments, and Pythons that exist already, on this machine as they are."""
 
 import os
 import shutil

@@ -1,1 +1,1 @@
-"""What is known from outside: published builds, error texts, and this machine."""
+"""Holds what is known from outside: published builds, error texts, and this machine."""

@@ -1,4 +1,4 @@
-"""What to do about the error texts of Docker, the NVIDIA driver, torch and uv."""
+"""Says what to do about the error texts of Docker, the NVIDIA driver, torch and uv."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What has been published: torch releases, CUDA images, drivers and GPU architectures."""
+"""Knows what has been published: torch releases, CUDA images, drivers and GPU architectures."""
 
 import re
 from functools import cache
@@ -37,7 +37,7 @@ class Architectures(Model):
     ptx: int | None = None
     oldest: int = 0
     builds: str
-    """Such as `2.6+cu124 2.7+cu126`."""
+    """This lists the builds, as in `2.6+cu124 2.7+cu126`."""
 
     def runs_on(self, sm: int) -> bool:
         """Code runs on later GPUs of its major version. Only PTX crosses a major version."""
@@ -48,7 +48,7 @@ class Architectures(Model):
 
 
 class Processor(Model):
-    """What is known of the CUDA builds for another kind of CPU than x86-64."""
+    """Holds what is known of the CUDA builds for another kind of CPU than x86-64."""
 
     since: str
     architectures: list[Architectures]
@@ -90,7 +90,7 @@ def minor(version: str) -> str:
 
 
 def matches(actual: str, wanted: str) -> bool:
-    """Whether `actual` is the version `wanted`, as far as that is written out."""
+    """Tells whether `actual` is the version `wanted`, as far as that is written out."""
     return bool(re.match(re.escape(wanted) + r"(\D|$)", actual))
 
 

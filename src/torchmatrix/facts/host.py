@@ -1,4 +1,4 @@
-"""Facts about the machine that runs the workloads."""
+"""Reads facts about the machine that runs the workloads."""
 
 import os
 import platform
@@ -33,18 +33,18 @@ class Host(Model):
     arch: str = "x86_64"
     cpu: str = ""
     cores: int = 1
-    """The physical ones that may be used."""
+    """This counts the physical cores that may be used."""
     memory_bytes: int = 0
     memory_limit_bytes: int | None = None
-    """The lower limit of a Slurm job or a container that the run is in."""
+    """This is the smaller limit of a Slurm job or a container that the run is in."""
     gpus: list[Gpu] = []
-    """Those that a program sees when the user starts it, in CUDA's order."""
+    """A program that the user starts sees these, in this order, which is CUDA's."""
     driver: str | None = None
     gpu_fault: str | None = None
-    """Why a GPU that is present cannot be used."""
+    """This says why a GPU that is present cannot be used."""
 
     def hardware(self) -> dict[str, str]:
-        """What has to stay the same for timings to belong to one run."""
+        """Returns what has to stay the same for timings to belong to one run."""
         return {
             "CPU": f"{self.cpu} ({self.arch})",
             "cores": str(self.cores),

@@ -1,1 +1,1 @@
-"""Getting things onto this machine: Pythons, locked packages and MNIST."""
+"""Gets things onto this machine: Pythons, locked packages and MNIST."""

@@ -1,4 +1,4 @@
-"""Passwords and tokens in package URLs.
+"""Handles passwords and tokens in package URLs.
 
 Nothing that is stored holds one. They are read again from the user's files and variables whenever
 uv is about to run, and uv gets them in a private folder outside the cache.

@@ -1,4 +1,4 @@
-"""What the rows will download, and the disk that it takes, before any of it is resolved."""
+"""Estimates what the rows will download, and the disk that it takes, before any is resolved."""
 
 from dataclasses import dataclass
 
@@ -17,13 +17,13 @@ _DOWNLOADED_SHARE = {"cpu": 0.22, "cuda": 0.55}
 
 @dataclass(frozen=True)
 class Download:
-    """One build of torch."""
+    """Describes the download of one build of torch."""
 
     release: str
     build: str
     is_cached: bool
     why: str = ""
-    """Why it is a larger build than the row needs."""
+    """This says why it is a larger build than the row needs."""
     shares_libraries: bool = False
 
     @property
@@ -32,7 +32,7 @@ class Download:
 
     @property
     def disk_bytes(self) -> float:
-        """What it adds to the cache."""
+        """Returns what it adds to the cache."""
         shared = CUDA_LIBRARIES_BYTES if self.shares_libraries else 0
         return 0 if self.is_cached else self.installed_bytes - shared
 
@@ -48,7 +48,7 @@ def _is_cached(row: PlannedRow, build: str) -> bool:
 
 
 def _source(row: PlannedRow) -> tuple[str, bool]:
-    """The first of the row's builds that is cached, else the first that can be reached."""
+    """Returns the first of the row's builds that is cached, else the first that can be reached."""
     if cached := [build for build in row.builds if _is_cached(row, build)]:
         return cached[0], True
     reached = (b for b in row.builds[:-1] if indexes.reachable(indexes.torch_index(row, b)))
@@ -56,7 +56,7 @@ def _source(row: PlannedRow) -> tuple[str, bool]:
 
 
 def downloads_of(rows: list[PlannedRow]) -> dict[str, Download]:
-    """By row. Rows with the same wheel have the same download."""
+    """Returns each row's download. Rows with the same wheel have the same one."""
     by_wheel: dict[tuple[str | None, ...], Download] = {}
     sources = {row.name: _source(row) for row in rows if row.builds}
     found = {}

@@ -1,4 +1,4 @@
-"""Locks, installed in the cache. Every engine runs, mounts or copies these same folders.
+"""Installs locks in the cache. Every engine runs, mounts or copies these same folders.
 
 An environment has layers, each a hard-linked copy of the last with more packages: torch and its
 CUDA libraries as the core, the other downloads, and what is built from this disk. So the later

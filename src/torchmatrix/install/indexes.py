@@ -1,4 +1,4 @@
-"""The user's index, proxy and CA settings. uv reads its own, and is told of pip's."""
+"""Reads the user's index, proxy and CA settings. uv reads its own, and is told of pip's."""
 
 import configparser
 import contextlib
@@ -149,7 +149,7 @@ def uv_variables(row: Row, root: Path, torch_index: str | None) -> dict[str, str
 
 
 def torch_index(row: Row, build: str) -> str:
-    """Where that build of the row's torch is published."""
+    """Returns the index on which that build of the row's torch is published."""
     if row.index:
         return expanded(row.index)
     root = os.environ.get("TORCHMATRIX_TORCH_INDEX", TORCH_INDEX).rstrip("/")

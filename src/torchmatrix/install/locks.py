@@ -1,4 +1,4 @@
-"""A row's exact packages, with their hashes. Once made, a lock is reused without the network."""
+"""Locks a row's exact packages, with their hashes. A lock is then reused without the network."""
 
 import contextlib
 import datetime
@@ -31,12 +31,12 @@ _LACKING = r"(?:no versions? of|only(?: the following versions of)?) ([\w.-]+)"
 
 @dataclass(frozen=True)
 class Target:
-    """What to resolve for: this machine's `python`, on another platform if one is named."""
+    """Says what to resolve for: this machine's `python`, on another platform if one is named."""
 
     python: Path
     platform: str | None = None
     refresh: bool = False
-    """Ask the indexes again, and not uv's cache of their answers."""
+    """If so, uv asks the indexes again, and not its cache of their answers."""
 
     @property
     def options(self) -> list[str]:
@@ -63,7 +63,7 @@ def installing(row: Row, root: Path, lock: str, lines: list[str]) -> Invocation:
 
 
 def local_sources(lines: list[str]) -> dict[str, str]:
-    """For each package that is built from this disk, a key that follows its code."""
+    """Returns a key that follows the code, for each package that is built from this disk."""
     keys = {}
     for line in lines:
         if (match := re.search(r"file://([^\s\[#]+)", line)) and not line.startswith("-"):
@@ -83,7 +83,7 @@ def local_sources(lines: list[str]) -> dict[str, str]:
 
 
 def torch_pins(row: PlannedRow, build: str) -> list[list[str]]:
-    """The sets of pins to try for one build, in order."""
+    """Lists the sets of pins to try for one build, in order."""
     release = catalog.load().releases.get(row.torch or "")
     # A bare `==2.6.0` would also match `2.6.0+cpu`, or any other build on any index.
     exact = "==" if build != DEFAULT_INDEX or row.index else "==="

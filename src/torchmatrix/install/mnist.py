@@ -1,4 +1,4 @@
-"""MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges: fetched once, and verified."""
+"""Fetches MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges, once, and verifies it."""
 
 import contextlib
 import gzip

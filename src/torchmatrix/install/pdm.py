@@ -1,4 +1,4 @@
-"""What `pdm sync` would install."""
+"""Works out what `pdm sync` would install."""
 
 import re
 from fnmatch import fnmatch

@@ -1,4 +1,4 @@
-"""The text of a lock: a requirements file with hashes, where a comment names each source."""
+"""Reads and writes a lock: a requirements file with hashes, where a comment names each source."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What `poetry install` would install. Poetry's own library reads its constraints and markers."""
+"""Works out what `poetry install` would install. Poetry's library reads constraints and markers."""
 
 import re
 from collections.abc import Iterator

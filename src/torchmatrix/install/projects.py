@@ -1,4 +1,4 @@
-"""A project's files: the one that names its packages, and the copies to build from."""
+"""Finds the file that names a project's packages, and makes the copies to build from."""
 
 import os
 import re
@@ -26,9 +26,9 @@ class Declared(Model):
     python: str
     pins: list[str]
     own: list[Path] = []
-    """The folders of its own packages."""
+    """These are the folders of its own packages."""
     options: list[str] = []
-    """Its indexes, as a requirements file names them."""
+    """These are its indexes, as a requirements file names them."""
     resolver: Resolver | None = None
     notes: list[str] = []
 
@@ -94,7 +94,7 @@ def _files_to_build(folder: Path) -> list[Path]:
 
 
 def cached_copy(folder: Path) -> Path:
-    """To build from. Its name follows its content."""
+    """Returns a copy to build from. Its name follows its content."""
     files = [file for file in _files_to_build(folder) if (folder / file).is_file()]
     key = content_key("scrubbed", [(file, project.digest(folder / file)) for file in files])
     if not (place := paths.cache("projects") / f"source-{key}").exists():
@@ -130,7 +130,7 @@ def code_of(row: Row, root: Path) -> Path:
 
 
 def import_root(package: Path) -> Path | None:
-    """The folder that an editable install of it would put on the path."""
+    """Returns the folder that an editable install of it would put on the path."""
     files = [package / name for name in ("setup.py", "pyproject.toml")]
     if any(_GENERATES.search(decode(file.read_bytes())) for file in files if file.is_file()):
         return None
@@ -141,7 +141,7 @@ def import_root(package: Path) -> Path | None:
 
 
 def folder_in(line: str, base: Path) -> Path | None:
-    """The local folder that a requirement names, if it does."""
+    """Returns the local folder that a requirement names, if it does."""
     place = line.removeprefix("-e ").rpartition(" @ ")[2].partition("[")[0].strip()
     if place.startswith("file://"):
         place = unquote(urlsplit(place).path)

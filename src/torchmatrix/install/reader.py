@@ -1,4 +1,4 @@
-"""What a project's own tool would install. uv reads its files in a copy, since it writes there."""
+"""Works out what a project's own tool would install. uv gets a copy, since it writes there."""
 
 import contextlib
 import json
@@ -143,23 +143,25 @@ class Reader:
         strategy = {} if self.tool == "uv" else {"UV_INDEX_STRATEGY": indexes.pip_strategy()}
         return indexes.uv_variables(row, self.folder, None) | strategy
 
-    def _floors(self, copy: Path, row: Row, *declaration: str | Path) -> list[str]:
+    def _floors(
+        self, copy: Path, row: Row, notes: list[str], *declaration: str | Path
+    ) -> list[str]:
         """What only its tests need stays at its newest, as does what its dependencies require."""
 
-        def resolve(options: list[str]) -> list[str]:
-            (output := copy.with_suffix(".floors")).unlink(missing_ok=True)
-            command = ["pip", "compile", *declaration, *options, "--no-annotate", "-o", output]
+        def resolve(options: list[str]) -> list[dict[str, Any]]:
+            (output := copy.with_name("pylock.floors.toml")).unlink(missing_ok=True)
+            command = ["pip", "compile", *declaration, *options, "-o", output]
             self._uv(copy, *command, variables=self._index_variables(row))
-            return [line for line in pins.parse(output.read_text()) if "==" in line]
+            return list(toml.read(output).get("packages", []))
 
-        return floors.lowest(resolve) if row.resolution == "lowest" else []
+        return floors.lowest(resolve, notes) if row.resolution == "lowest" else []
 
-    def _compile(self, copy: Path, chosen: Selection, row: Row) -> Packages:
+    def _compile(self, copy: Path, chosen: Selection, row: Row, notes: list[str]) -> Packages:
         is_a_list = self.file.suffix in (".txt", ".in")
         files = [*map(self._in_copy, self._requirement_files() if is_a_list else [self.file])]
         extras = (f"--extra={name}" for name in row.extras if not is_a_list)
         (limits := copy.with_suffix(".limits")).write_text(
-            "\n".join(self._floors(copy, row, files[0], *extras))
+            "\n".join(self._floors(copy, row, notes, files[0], *extras))
         )
         if self.tool == "uv":
             known = selection.groups_of(self.pyproject)
@@ -220,7 +222,7 @@ class Reader:
                 return tool.locked(self.file), resolver
             row = self.row.but(resolver=resolver)
             (wanted := copy.with_suffix(".in")).write_text("\n".join(tool.requirements()))
-            row = row.but(constraints=[*row.constraints, *self._floors(copy, row, wanted)])
+            row = row.but(constraints=[*row.constraints, *self._floors(copy, row, notes, wanted)])
             target = locks.Target(find_python(self.python))
             return locks.resolve(row, self.root, target, tool.requirements()), resolver
         resolver = self._uv_resolver()
@@ -231,7 +233,7 @@ class Reader:
             usual = toml.read(self.file).get("default-groups", [])
             chosen = replace(chosen, groups=[*chosen.groups, *usual])
             return pylock.read(self.file, chosen), resolver
-        return self._compile(copy, chosen, row), resolver
+        return self._compile(copy, chosen, row, notes), resolver
 
     def _index_options(self) -> Iterator[str]:
         for line in self.requirements.packages:

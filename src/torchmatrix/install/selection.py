@@ -1,4 +1,4 @@
-"""Which parts of a project to install, and for which Python."""
+"""Chooses which parts of a project to install, and for which Python."""
 
 import re
 from collections.abc import Iterable

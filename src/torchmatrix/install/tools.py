@@ -1,4 +1,4 @@
-"""Running a program that must not outlive the runner."""
+"""Runs a program that must not outlive the runner."""
 
 import subprocess
 from collections.abc import Callable, Mapping

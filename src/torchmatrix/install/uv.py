@@ -1,4 +1,4 @@
-"""Running uv, and finding Pythons through it."""
+"""Runs uv, and finds Pythons through it."""
 
 import os
 import platform
@@ -57,7 +57,7 @@ def uv(
 
 
 def download_python(version: str, system: str) -> Path:
-    """A standalone Python for a `system` like linux-x86_64-gnu. Its folder may be put anywhere."""
+    """Gets a standalone Python for a `system` like linux-x86_64-gnu. Its folder can be moved."""
 
     def installed() -> list[Path]:
         folders = paths.cache("pythons").glob(f"cpython-*-{system}")

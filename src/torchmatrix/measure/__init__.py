@@ -1,1 +1,1 @@
-"""Taking samples: the protocol, the probe, and the schedule of pilots and rounds."""
+"""Takes samples: it holds the protocol, the probe, and the schedule of first runs and rounds."""

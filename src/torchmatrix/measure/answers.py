@@ -1,4 +1,4 @@
-"""Turning a supervisor's answer into a sample, a failure and a log."""
+"""Turns a supervisor's answer into a sample, a failure and a log."""
 
 import re
 import signal
@@ -27,7 +27,7 @@ _NO_COMPILER = re.compile(
 
 
 def _as_shown(text: str) -> str:
-    """Without control codes. What a progress bar redraws stays on one line."""
+    """Removes control codes. What a progress bar redraws stays on one line."""
     return printable(text.replace("\r\n", "\n").replace("\r", " "))
 
 

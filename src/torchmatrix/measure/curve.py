@@ -1,4 +1,4 @@
-"""A loss curve from what a script or a command printed."""
+"""Reads a loss curve from what a script or a command printed."""
 
 from torchmatrix.measure import output
 
@@ -7,7 +7,7 @@ MAX_LINES = 2000
 
 
 def printed_curve(text: str, declared: dict[str, str]) -> list[tuple[int, float]]:
-    """Of the loss that is printed most often. Its points count the lines that give it."""
+    """Returns the curve of the loss that is printed most often. Its points count its lines."""
     patterns = {name: pattern for name, pattern in declared.items() if "loss" in name.lower()}
     lines = [line for line in text.splitlines() if patterns or "loss" in line.lower()]
     curves: dict[str, list[float]] = {}

@@ -1,4 +1,4 @@
-"""Taking the uncounted runs that the checks request, until they request none."""
+"""Takes the uncounted runs that the checks request, until they request none."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -54,7 +54,7 @@ class ExtraRuns:
                 self.writer.add(one)
 
     def _requests(self, pairs: list[Pair]) -> list[tuple[str, RunRequest]]:
-        """Each with its row. Several candidates may request the same run of the baseline."""
+        """Lists each with its row. Several candidates may request the same run of the baseline."""
         found = {
             (row, request.purpose): (row, request)
             for pair in pairs

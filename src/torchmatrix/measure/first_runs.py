@@ -1,4 +1,4 @@
-"""Each row's first run in a check. It is observed, and shows whether to shorten the job."""
+"""Takes each row's first run in a check. It is observed, and shows whether to shorten the job."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

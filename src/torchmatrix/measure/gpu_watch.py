@@ -1,4 +1,4 @@
-"""Reading GPUs through NVML while a pilot runs. What a driver cannot answer is left out."""
+"""Reads GPUs through NVML during a first run. What a driver cannot answer is left out."""
 
 import threading
 import time
@@ -77,7 +77,7 @@ class GpuWatch:
         ask_nvml("nvmlShutdown")
 
     def usage(self, clock: tuple[float, float] | None) -> GpuUsage:
-        """Without `clock`, over all readings: a command is timed whole."""
+        """Uses all readings if there is no `clock`, since a command is timed whole."""
         began, ended = clock or (self.readings[0].time if self.readings else 0, time.time())
         readings = [r for r in self.readings if began + SETTLE_S <= r.time <= ended]
         masks = [reading.reasons for reading in readings if reading.reasons is not None]

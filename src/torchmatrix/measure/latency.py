@@ -30,6 +30,7 @@ def fields(service: dict[str, Any], seconds: float | None, files: list[Any]) -> 
     latencies = service["latencies"]
     found = {
         "requests": service["requests"],
+        "refused_routes": service["refused_routes"],
         "startup_s": service["startup_s"],
         "files": [*files, *filter(None, [service.get("answers")])],
     }

@@ -1,4 +1,4 @@
-"""Reading what a workload printed: its numbers, its warnings and its error."""
+"""Reads what a workload printed: its numbers, its warnings and its error."""
 
 import contextlib
 import re
@@ -52,7 +52,7 @@ def _is_measurement(name: str, unit: str) -> bool:
 
 
 def is_time(name: str) -> bool:
-    """Whether the name is that of a time or a rate, such as `step_ms` or `images/s`."""
+    """Tells whether the name is that of a time or a rate, such as `step_ms` or `images/s`."""
     return _is_measurement(name, name) and not re.search(r"(?i)mem|rss|vram|bytes|[kmg]i?b\b", name)
 
 
@@ -78,7 +78,7 @@ def numbers(text: str, declared: dict[str, str]) -> dict[str, float]:
 
 
 def warnings(stderr: str) -> list[Notice]:
-    """Those that only reached stderr: from commands, spawned workers and torch's C++."""
+    """Finds those that only reached stderr: from commands, spawned workers and torch's C++."""
     unique = {match[4]: match for match in _WARNING.finditer(stderr)}
     return [
         Notice(
@@ -91,12 +91,12 @@ def warnings(stderr: str) -> list[Notice]:
 
 
 def without_warnings(stderr: str) -> str:
-    """Nor the line of source that Python shows under each."""
+    """Also removes the line of source that Python shows under each."""
     return re.sub(_WARNING.pattern + r"(\n  .*)?", "", stderr)
 
 
 def own_log(stderr: str) -> str:
-    """Without warnings, torch's log lines, and progress bars, which redraw by the clock."""
+    """Removes warnings, torch's log lines, and progress bars, which redraw by the clock."""
     whole_warnings = _WARNING.pattern + r"(\n.*){0,12}?\n  \S.*"
     return _LOGGED.sub("", without_warnings(re.sub(whole_warnings, "", stderr)))
 
@@ -116,7 +116,7 @@ def _with_its_cause(message: str, before: str) -> str:
 
 
 def error(stderr: str) -> tuple[str, str | None]:
-    """The error that ended the workload, and the user's deepest line in it.
+    """Returns the error that ended the workload, and the user's deepest line in it.
 
     Paths within the project are relative by now, and all others are absolute.
     """

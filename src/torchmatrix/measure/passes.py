@@ -1,4 +1,4 @@
-"""The passes over one workload. A pass is a named run with a list of instruments."""
+"""Takes the passes over one workload. A pass is a named run with a list of instruments."""
 
 import base64
 import contextlib
@@ -52,7 +52,7 @@ class RunResult:
     sample: Sample
     log: str
     attachment: bytes = b""
-    """A profile's trace, or the inputs of a reproducer."""
+    """This is a profile's trace, a reproducer's inputs, or the calls or files to hand over."""
     read: Sequence[str] = ()
     """These are the files that it read outside its project."""
     lines: Sequence[dict[str, Any]] = ()
@@ -79,7 +79,7 @@ class Passes:
         return next_runs.first_run(self.workload, self.settings.gate)
 
     def pilot(self, contender: Contender, longest_s: float | None = None) -> RunResult:
-        """Runs a row alone and uncounted, on the first round's seed."""
+        """Takes a row's first run, alone and uncounted, on the first round's seed."""
         job = replace(self._job("pilots", contender, 1), longest_s=longest_s)
         taken = self._as_pilot(Entry(contender, job))
         # A crash only counts if it also happens with torch left as it is.
@@ -92,7 +92,7 @@ class Passes:
     def first_runs(
         self, rows: list[Contender], host: Host, longest_s: float | None
     ) -> dict[str, list[RunResult]]:
-        """Runs these rows side by side and observed, each in place of its pilot."""
+        """Takes these rows' first runs side by side, and observes them."""
         added = {**dict.fromkeys(OF_FIRST_RUNS), **self.observed.instruments}
         shared = schedule.sharing([contender.row for contender in rows], len(rows), host)
 

@@ -1,4 +1,4 @@
-"""Asking each environment what it is, and holding that against the row's label."""
+"""Asks each environment what it is, and holds that against the row's label."""
 
 import contextlib
 import os

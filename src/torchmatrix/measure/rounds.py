@@ -1,4 +1,4 @@
-"""The timed rounds of one workload: which are missing, and how the next one is taken."""
+"""Finds which timed rounds of one workload are missing, and takes the next one."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -29,11 +29,11 @@ class Rounds:
     """These rows failed before any round, and need none."""
 
     def spent(self) -> dict[int, float]:
-        """The seconds that each stored round took."""
+        """Returns the seconds that each stored round took."""
         return {s.round: s.round_s for s in self.state.own(self.state.writer.results.samples)}
 
     def missing(self, settled: Settled, left_s: float | None = None) -> list[int]:
-        """With `repeats: auto`, the most that may still be needed."""
+        """Lists the rounds to take. With `repeats: auto`, those are the most that may be needed."""
         state, spent = self.state, self.spent()
         total = state.run.settings.repeats
         if not (isinstance(total, int) and state.run.is_timed(state.workload)):
@@ -112,6 +112,8 @@ class Rounds:
         }
         if schedule.turns and any(map(schedules.has_collided, causes)):
             self._run_whole(schedules.COLLISION)
+        elif schedule.turns and state.workload.serve and any(s.failure for s in samples):
+            self._run_whole("its client or server does not wait for the other side's turn")
         elif any((s.failure and s.is_warm) or (kind.window and not s.is_window) for s in samples):
             self.may_be_brief = False
         elif schedule.turns and names and state.run.settings.schedule == "auto":
@@ -128,7 +130,7 @@ class Rounds:
         return True
 
     def _schedule(self, kind: RoundKind) -> schedules.Schedule:
-        """From the pilots alone, so that it stays the same when a row fails later."""
+        """Decides from the first runs alone, so that it stays the same when a row fails later."""
         state, run, pilots = self.state, self.state.run, self.state.pilots()
         if state.workload.name in run.schedules:
             return schedules.Schedule(turns=False)

@@ -1,4 +1,4 @@
-"""A run in progress: what is added to it goes to its folder at once."""
+"""Holds a run in progress. What is added to it goes to its folder at once."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Starting rows on a job, and giving them their turns."""
+"""Starts rows on a job, and gives them their turns."""
 
 import contextlib
 import json
@@ -25,18 +25,18 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 
 class Inputs(Model):
-    """The files on this machine that one workload needs."""
+    """Names the files on this machine that one workload needs."""
 
     bench: Path
     project: Path | None = None
     origin: str | None = None
-    """The folder that `project` is a copy of."""
+    """`project` is a copy of this folder."""
     projects: dict[str, Path] = {}
-    """In its place, for the rows that have code of their own."""
+    """These take its place, for the rows that have code of their own."""
     ignored: Path | None = None
     linked: list[str] = []
     named: list[str] = []
-    """The absolute paths in the project's code."""
+    """These are the absolute paths in the project's code."""
     data: Path | None = None
     handed_over: Path | None = None
     mounts: dict[str, Path] = {}
@@ -44,14 +44,14 @@ class Inputs(Model):
 
 @dataclass(frozen=True)
 class Contender:
-    """A row that is ready to run."""
+    """Holds a row that is ready to run."""
 
     row: PlannedRow
     engine: Engine
     environment: Environment
     gpus: Sequence[Gpu] = ()
     indices: dict[str, int] = field(default_factory=dict)
-    """CUDA's index in this environment for each card, by UUID. A container has its own."""
+    """This holds CUDA's index here for each card, by UUID. A container has its own indices."""
 
     def name_of(self, gpu: Gpu) -> str:
         """Names a card for CUDA_VISIBLE_DEVICES: by index if known, since scripts parse it."""
@@ -131,7 +131,7 @@ def job_for(workload: Workload, row: PlannedRow, seed: int, timeout: float) -> J
 
 @dataclass
 class Entry:
-    """One row's place in a round."""
+    """Holds one row's place in a round."""
 
     contender: Contender
     job: Job

@@ -1,4 +1,4 @@
-"""How the rows of a round share the machine, decided from their pilots."""
+"""Decides from their first runs how the rows of a round share the machine."""
 
 import math
 import re
@@ -49,7 +49,7 @@ class Schedule(Model):
 
 
 class Sharing(Model):
-    """The terms on which an uncounted run goes on beside others."""
+    """Holds the terms on which an uncounted run goes on beside others."""
 
     room_bytes: float
     env: dict[str, str]
@@ -183,7 +183,7 @@ def has_collided(log: str) -> bool:
 
 
 def _is_own_time(name: str, workload: Workload, sample: Sample, pilot: Sample) -> bool:
-    """By its name, or because a declared number does not repeat on the pilot's seed."""
+    """Goes by its name, or by a declared number that does not repeat on the first run's seed."""
     if name not in workload.metrics:  # times are only picked from the output if they are declared
         return not workload.traits.prints and output.is_time(name)
     differs = sample.seed == pilot.seed and sample.metrics[name] != pilot.metrics.get(name)
@@ -195,7 +195,7 @@ def own_times(workload: Workload, sample: Sample, pilot: Sample) -> list[str]:
 
 
 def turn_lengths(schedule: Schedule, earlier: dict[str, list[float]]) -> dict[str, float]:
-    """In proportion to the rows' times so far, so that none is left to finish alone."""
+    """Follows the rows' times so far, so that none is left to finish alone."""
     typical = {name: statistics.median(times) for name, times in earlier.items() if times}
     if len(typical) < len(earlier):
         return dict.fromkeys(earlier, schedule.turn_s)

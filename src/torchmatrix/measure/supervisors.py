@@ -1,4 +1,4 @@
-"""The supervisors that are running, so that a warm one is used again and all can be ended."""
+"""Tracks the running supervisors, so that a warm one is used again and all can be ended."""
 
 import contextlib
 import threading

@@ -1,4 +1,4 @@
-"""The time that a check has left. Installing and waiting for a device do not count."""
+"""Tracks the time that a check has left. Installing and waiting for a device do not count."""
 
 import contextlib
 import math

@@ -1,4 +1,4 @@
-"""The host's end of the protocol. bench/supervisor.py is the other."""
+"""Implements the host's end of the protocol. bench/supervisor.py is the other."""
 
 import json
 import time
@@ -19,7 +19,7 @@ LONGEST_WAIT_S = 1_000_000  # poll() takes no more than 2**31 ms
 
 
 class Worker:
-    """One supervisor. Once it is lost, every call returns at once and `result` says why."""
+    """Talks to one supervisor. Once it is lost, each call returns at once and `result` says why."""
 
     def __init__(self, pipe: Pipe, job: Job, kind: str = "") -> None:
         self.pipe, self.kind = pipe, kind

@@ -1,4 +1,4 @@
-"""One workload from its pilots to its last round, going on from whatever is stored already."""
+"""Takes one workload from its first runs to its last round, going on from what is stored."""
 
 import contextlib
 import math

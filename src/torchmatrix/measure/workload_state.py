@@ -1,4 +1,4 @@
-"""What a run has stored of one workload so far."""
+"""Reads what a run has stored of one workload so far."""
 
 from dataclasses import dataclass, replace
 
@@ -41,7 +41,7 @@ class WorkloadState:
         return series_of(self.writer.results)[self.workload.name, row]
 
     def working(self) -> list[Contender]:
-        """None, where a check has nothing left to compare."""
+        """Lists the rows that have not failed, or none if a check has nothing left to compare."""
         results = self.writer.results
         failed = {s.environment for s in self.own(results.pilots + results.samples) if s.failure}
         rows = {c.row.name: c for c in self.contenders if c.row.name not in failed}
@@ -57,7 +57,7 @@ class WorkloadState:
         return [contender for contender in with_torch if contender.row.name not in done]
 
     def pairs(self) -> list[Pair]:
-        """Those of the candidates that still work."""
+        """Lists the pairs of the candidates that still work."""
         names = {c.row.name for c in self.working()} - {self.run.plan.baseline}
         pairs = pairs_of(self.writer.results) if self.run.is_gated else []
         return [p for p in pairs if p.row.name in names and p.workload.name == self.workload.name]

@@ -1,4 +1,4 @@
-"""Which CUDA builds of torch run on a host's cards and driver."""
+"""Tells which CUDA builds of torch run on a host's cards and driver."""
 
 from collections.abc import Sequence
 

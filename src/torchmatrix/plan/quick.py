@@ -1,4 +1,4 @@
-"""`--quick`: the same comparison with less work."""
+"""Implements `--quick`, which makes the same comparison with less work."""
 
 from torchmatrix.basics.data import grouped
 from torchmatrix.basics.text import listed

@@ -1,4 +1,4 @@
-"""What will run on this host, and what cannot. Pure: it reads no disk and no network."""
+"""Plans what will run on this host, and what cannot. It reads no disk and no network."""
 
 import fnmatch
 import re
@@ -29,22 +29,22 @@ class UnsuitedCardError(TorchmatrixError):
 
 
 class PlannedRow(Row):
-    """A row with nothing left to choose."""
+    """Describes a row with nothing left to choose."""
 
     builds: list[str] = []
-    """Where its torch may come from, best first: a build's name, or DEFAULT_INDEX."""
+    """Its torch may come from these, the best first. Each is a build's name, or DEFAULT_INDEX."""
     compiler: bool = False
     spare_bases: list[str] = []
-    """To try in order, if the catalog's base image has been deleted."""
+    """These are tried in order, if the catalog's base image has been deleted."""
     declared: list[str] = []
-    """The names of the file's rows that this one stands for."""
+    """These name the file's rows that this one stands for."""
     skip: str | None = None
     excused: bool = False
     """It is skipped as its matrix expects, so `run` can still exit with 0."""
     multi_gpu: bool = False
     """It gets all the cards of its `device`. Built-ins need only the first."""
     why_this_build: str | None = None
-    """Why the build that it would usually get cannot run here."""
+    """This says why the build that it would usually get cannot run here."""
 
     def gpus_on(self, host: Host) -> list[Gpu]:
         return host.gpus_for(self.device)[: None if self.multi_gpu else 1]
@@ -56,7 +56,7 @@ class Plan(Model):
     baseline: str
     notes: list[str] = []
     wants_cuda: list[str] = []
-    """Rows that were declared with a CUDA version or device, whether or not they get it."""
+    """These rows were declared with a CUDA version or device, whether or not they get it."""
 
     @property
     def baseline_row(self) -> PlannedRow:
@@ -238,7 +238,7 @@ def _planned(matrix: Matrix, host: Host, engine: str, as_declared: bool) -> list
 def _stepping_in(
     rows: list[PlannedRow], matrix: Matrix, host: Host, engine: str
 ) -> list[PlannedRow]:
-    """The rows of `fallback` that can run, where the GPU leaves no comparison without them."""
+    """Lists the rows of `fallback` that can run, if the GPU leaves no comparison without them."""
     working = sum(not row.skip for row in rows)
     if not (matrix.fallback and host.gpus) or working >= min(2, len(rows)):
         return []

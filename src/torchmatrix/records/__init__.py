@@ -1,1 +1,1 @@
-"""What a run stores, and its folder. These models ignore fields that they do not know."""
+"""Defines what a run stores, and its folder. These models ignore fields that they do not know."""

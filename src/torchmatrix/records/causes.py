@@ -1,4 +1,4 @@
-"""Where in the project a finding starts, as runs that follow its expressions have shown."""
+"""Records where in the project a finding starts, as runs that follow its expressions have shown."""
 
 from typing import Literal
 

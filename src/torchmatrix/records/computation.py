@@ -1,4 +1,4 @@
-"""What a watched run saw of the workload's results. bench/ writes these fields."""
+"""Records what an observed run saw of the workload's results. bench/ writes these fields."""
 
 from typing import Literal
 
@@ -13,12 +13,12 @@ REFUSED_WRITE = (
 
 
 class Place(Model):
-    """Where a stream of events comes from."""
+    """Says where a stream of events comes from."""
 
     what: str
-    """`loss`, `gradients`, `parameters`, or a module's `weights`, `inputs` or `outputs`."""
+    """This is `loss`, `gradients`, `parameters`, or a module's `weights`, `inputs` or `outputs`."""
     owner: str
-    """The class of the module or optimizer."""
+    """This is the class of the module or optimizer."""
     where: str | None
     count: int
 
@@ -40,21 +40,21 @@ class Computation(Model):
 
 
 class WrittenFile(Model):
-    """A file's content, or the values of a test."""
+    """Holds a file's content, or the values of a test."""
 
     name: str
     form: Literal["values", "objects", "pickled", "text", "bytes", "opaque", "plot", "deleted"]
     """`objects` are values that a library saved. `opaque` bytes hold its own code or settings."""
     unread_checksum: int = 0
-    """Of all that is not in `text` or `tensors`."""
+    """This covers all that is not in `text` or `tensors`."""
     random_state: int = 0
-    """For a test's values, a checksum of torch's generator as they were computed."""
+    """For a test's values, this is a checksum of torch's generator as they were computed."""
     text: str = ""
     tensors: dict[str, Digest] = {}
 
 
 class OperatorChange(Model):
-    """A recorded call that gave another result when it was replayed."""
+    """Describes a recorded call that gave another result when it was replayed."""
 
     operator: str
     where: str | None
@@ -65,7 +65,7 @@ class OperatorChange(Model):
     rounding: float
     dtypes: list[str]
     error_before: float | None
-    """Against the same call in float64."""
+    """This is measured against the same call in float64."""
     error_after: float | None
 
 

@@ -1,4 +1,4 @@
-"""A run and its samples as they are stored, without secrets, and how a run gets them back."""
+"""Takes the secrets out of a run and its samples for storing, and gives a run them back."""
 
 import itertools
 import os

@@ -1,4 +1,4 @@
-"""run.json: what was asked for, where it ran, and what became of each row."""
+"""Defines run.json: what was asked for, where it ran, and what became of each row."""
 
 from typing import Any, Literal
 
@@ -11,13 +11,13 @@ from torchmatrix.records.samples import Failure
 
 FORMAT = 1
 IGNORED = " (ignored)"
-"""Ends the name, among a run's hashes, of what git ignores."""
+"""This ends the name, among a run's hashes, of what git ignores."""
 OUTPUT = "output"
-"""In place of the hash of a file that may be taking the run's own output."""
+"""This replaces the hash of a file that may be taking the run's own output."""
 
 
 class Probe(Model):
-    """What a running environment says that it is."""
+    """Holds what a running environment says that it is."""
 
     python: str
     device: str
@@ -27,7 +27,7 @@ class Probe(Model):
     cudnn: int | None = None
     abi: str | None = None
     compiler: str | None = None
-    """That torch was built with."""
+    """torch was built with this compiler."""
     toolkit: str | None = None
     driver: str | None = None
     gpu: str | None = None
@@ -44,57 +44,55 @@ class Probe(Model):
     system_packages: dict[str, str] = {}
     """These came from the distribution's package manager, or from conda."""
     libraries: list[str] = []
-    draws: dict[str, int] = {}
-    """Runs of 0.1.0 hold checksums of what random operators gave on one seed."""
 
 
 class RowRecord(Model):
-    """What became of preparing a row."""
+    """Records what became of preparing a row."""
 
     engine: str = ""
     key: str = ""
     lock: str | None = None
-    """The lock's path in the run's folder."""
+    """This is the lock's path in the run's folder."""
     image: str | None = None
-    """The id of the image that ran."""
+    """This is the id of the image that ran."""
     pulled: str | None = None
-    """The base or ready-made image, by digest where it has one."""
+    """This names the base or ready-made image, by digest where it has one."""
     built_on: str | None = None
     """This is the base image that its Dockerfile names."""
     probe: Probe | None = None
     failure: Failure | None = None
     notes: list[str] = []
     local_sources: dict[str, str] = {}
-    """A key for the code of each package that was built from a folder, which no lock pins."""
+    """This has a key for the code of each package built from a folder, which no lock pins."""
 
 
 class Request(Model):
-    """What was asked for. With the files that it names, it gives the same matrix again."""
+    """Holds what was asked for. With the files that it names, it gives the same matrix again."""
 
     command: Literal["run", "check", "explain"] = "run"
     root: str = "."
-    """The matrix file's folder. In a stored run it is relative to the run's folder."""
+    """This is the matrix file's folder. In a stored run it is relative to the run's folder."""
     file: str | None = None
     overrides: dict[str, Any] = {}
     choices: Choices = Choices()
     keep_packages: bool = False
-    """In a stored run from before `like`: the other rows are like the baseline's interpreter."""
+    """In a stored run from before `like`, the other rows are like the baseline's interpreter."""
     replayed: bool = False
     """The rows and workloads came from an earlier run, and not from a file."""
     repeats_failures: bool = True
-    """A step of a search does not, since the search confirms its own answers."""
+    """A step of a search does not repeat them, since the search confirms its own answers."""
     finds_lines: bool = True
 
 
 class Cut(Model):
-    """Where a script that would run long is ended, in every row."""
+    """Says where a script that would run long is ended, in every row."""
 
     kind: Literal["steps", "calls"]
     count: int
     ends_loops: bool = False
     """Its loops end there, and it goes on to its end. Otherwise it is killed there."""
     obstacle: str = ""
-    """What happened when its loops were ended, if that is why it is killed."""
+    """This says what happened when its loops were ended, if that is why it is killed."""
     times_end: bool = True
     """Otherwise the rounds are killed there all the same, because what follows takes long."""
 
@@ -119,34 +117,34 @@ class Branch(Model):
 
 
 class Run(Model):
-    """run.json."""
+    """Holds the content of run.json."""
 
     format: int = FORMAT
     version: str
     started: str
     request: Request
     reproduce: str
-    """The command that makes this run again."""
+    """This command makes the run again."""
     host: Host
     settings: Settings
     plan: Plan
     workloads: list[Workload]
     branch: Branch | None = None
     hashes: dict[str, str] = {}
-    """Of the workloads' files, the built-ins and the data."""
+    """These cover the workloads' files, the built-ins and the data."""
     commit: str | None = None
-    """That the project's folder was at. It ends in `+` if there were edits too."""
+    """The project's folder was at this commit. It ends in `+` if there were edits too."""
     differing_secrets: list[str] | None = None
-    """Variables that are stored as hidden, and were not alike in all rows. None is unknown."""
+    """These variables are stored as hidden, and were not alike in all rows. None is unknown."""
     marks: dict[str, str] = {}
-    """What each mark depends on, of those that a resumed run has to make again."""
+    """This says what each mark depends on, for those that a resumed run has to make again."""
     environments: dict[str, RowRecord] = {}
     file_notes: list[str] = []
-    """What was kept from the samples."""
+    """These say which files were kept from the samples."""
     schedules: dict[str, str] = {}
-    """For each workload that could not take turns, why."""
+    """This says, for each workload that could not take turns, why it could not."""
     cuts: dict[str, Cut] = {}
-    """By workload."""
+    """These are by workload."""
     sequential: bool = False
     """The number of rounds depended on the results, so intervals must allow for that."""
     out_of_time_s: float | None = None

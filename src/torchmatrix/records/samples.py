@@ -1,4 +1,4 @@
-"""What is stored of one process of a workload."""
+"""Defines what is stored of one process of a workload."""
 
 from typing import Annotated, Literal
 
@@ -15,7 +15,7 @@ Tally = Annotated[int, Field(ge=0, le=10**15)]
 
 
 PYTEST_ITSELF = "the pytest process"
-"""Stands among the tests if it ends badly, and no test accounts for that."""
+"""This name stands among the tests if pytest ends badly, and no test accounts for that."""
 
 
 TAIL = "the latency of its slowest 5% of requests"
@@ -25,12 +25,12 @@ class Failure(Model):
     status: Status
     message: str
     where: str | None = None
-    """The user's `file:line`."""
+    """This is the user's `file:line`."""
     log: str | None = None
 
 
 class Notice(Model):
-    """A warning that the workload raised."""
+    """Holds a warning that the workload raised."""
 
     category: str
     message: str
@@ -52,21 +52,21 @@ class Profile(Model):
 
 
 class Phases(Model):
-    """A script's time by its steps. The figures from `warm_up_s` on need eight steps or more."""
+    """Splits a script's time by its steps. The figures from `warm_up_s` on need at least eight."""
 
     kind: Literal["steps", "calls"]
-    """An optimizer's steps, or else the calls of its model."""
+    """It counts an optimizer's steps, or else the calls of its model."""
     is_cut: bool
     by_gpu: bool = False
     """The GPU timed the steps. For the host, a step ends before its kernels have run."""
     count: Tally
     steps_in_a_sample: Tally
-    """How many it took in five seconds."""
+    """It took this many steps in five seconds."""
     first_step_s: Amount
     warm_up_s: Amount = 0
     steady_s: Amount = 0
     steady_cpu_s: Amount = 0
-    """Of the thread that took them."""
+    """This is the CPU time of the thread that took the steady steps."""
     is_solo: bool = False
     """That thread did all their work and never waited, so any further time went to others."""
     steady_steps: Tally = 0
@@ -74,7 +74,7 @@ class Phases(Model):
     p99_s: Amount | None = None
     stalls: list[tuple[int, float]] = []
     late_growth_bytes: Amount = 0
-    """Of its memory, over the last `late_steps` steps."""
+    """Its memory grew by this much over the last `late_steps` steps."""
     late_steps: Tally = 0
 
 
@@ -98,20 +98,20 @@ class LoadedModel(Model):
 
 
 class Sample(Model):
-    """One fresh process of one workload in one row. It keeps any instrument's further fields."""
+    """Records one process of one workload in one row. It keeps any instrument's further fields."""
 
     model_config = ConfigDict(extra="allow")
 
     workload: str
     environment: str
     round: Tally = 0
-    """From 1. A sample of another pass than the rounds is in no round, and has 0."""
+    """This counts from 1. A sample of another pass than the rounds has 0."""
     rows_in_round: int = 1
     seed: int = 0
     node: str | None = None
-    """The cluster's node that ran its round."""
+    """This node of the cluster ran its round."""
     hardware: str | None = None
-    """That node's GPU or CPU model. Times from different ones are never pooled."""
+    """This is that node's GPU or CPU model. Times from different ones are never pooled."""
     schedule: Literal["turns", "whole"] = "whole"
     is_window: bool = False
     """It was killed after a stretch of steady steps, and `seconds` is the time of those."""
@@ -129,14 +129,16 @@ class Sample(Model):
     """Where several threads work, they lost this share of their time to other programs."""
     seconds: Duration | None = None
     clock_s: Duration | None = None
-    """The sum of its turns, where `seconds` has the time lost to other programs evened out."""
+    """This is the sum of its turns, where `seconds` evens out the time lost to other programs."""
     startup_s: Amount = 0
     overhead_s: Amount = 0
-    """The part of a command's `seconds` that went into importing torch and bench/, and exiting."""
+    """This part of a command's `seconds` went into importing torch and bench/, and exiting."""
     round_s: Amount = 0
-    """The time since the round began, by the runner's clock."""
+    """This is the time since the round began, by the runner's clock."""
     requests: Tally = 0
     """A server answered this many. `seconds` is then their median, and `clock_s` the whole run."""
+    refused_routes: dict[str, int] = {}
+    """No request to these worked. Each has its last status, which is 0 for no answer."""
     steps: Tally = 0
     phases: Phases | None = None
     before_torch_s: Amount = 0
@@ -145,46 +147,44 @@ class Sample(Model):
     metrics: dict[str, float] = {}
     curve: list[tuple[int, float]] = []
     memory_bytes: Amount | None = None
-    """On a GPU, the peak of its steady steps if it has any, summed over its cards."""
+    """On a GPU, this is the peak of its steady steps if it has any, summed over its cards."""
     memory_has_tuning: bool = False
     """It has no steady step without an autotuner, so `memory_bytes` may be a trial workspace."""
     whole_peak_bytes: Amount | None = None
-    """The peak on the GPU, with the warm-up and autotuning."""
+    """This is the peak on the GPU, with the warm-up and autotuning."""
     reserved_bytes: Amount | None = None
-    """The peak that torch's allocator held on the GPU."""
+    """This is the peak that torch's allocator held on the GPU."""
     imported_torch: bool | None = None
     used_gpu: bool | None = None
     gpus: list[str] = []
-    """The UUIDs of the cards that torch took memory on."""
+    """These are the UUIDs of the cards that torch took memory on."""
     warnings: list[Notice] = []
     random_state: int | None = None
     usage: Usage | None = None
     profile: Profile | None = None
     trace: str | None = None
     purpose: str = ""
-    """Which of the row's watched runs it is."""
+    """This says which of the row's uncounted runs it is."""
     printed: dict[str, str] | None = None
-    """Standard output and error, where a check compares them."""
+    """This holds standard output and error, where a check compares them."""
     finals: dict[str, float] = {}
-    """The mean of its last losses, and its count of backward passes."""
+    """This holds the mean of its last losses, and its count of backward passes."""
     authors: list[tuple[str, Literal["program", "unknown", "library"]]] = []
-    """The printed lines whose author is not the one that their stream suggests."""
+    """These are the printed lines whose author is not the one that their stream suggests."""
     values: list[WrittenFile] = []
     computation: Computation | None = None
     files: list[WrittenFile] = []
     files_left_out: Tally = 0
     refused: list[str] = []
-    """The user's files that it was not allowed to write."""
+    """It was not allowed to write these files of the user's."""
     nudged: Tally = 0
     fixes_seed: bool = False
     workers: list[str] = []
-    """A command's processes that computed, such as its ranks."""
-    other_python: str | None = None
-    """The environment that a command did its work in, if that is not the row's."""
+    """These are a command's processes that computed, such as its ranks."""
     tests: dict[str, CaseOutcome] = {}
     loaded: list[LoadedModel] = []
     passed_over: list[str] = []
-    """A notebook's magics that were not run."""
+    """These magics of a notebook were not run."""
     replay: Replay | None = None
     calls_left_out: Tally = 0
     causes: dict[str, Cause] = {}
@@ -192,12 +192,12 @@ class Sample(Model):
     ideas: dict[str, list[Idea]] = {}
     line_costs: list[LineCost] = []
     reproducer: str | None = None
-    """Its path in the run's folder."""
+    """This is its path in the run's folder."""
 
     @property
     def whole_s(self) -> float:
         return self.startup_s + (self.clock_s or self.seconds or 0)
 
     def reading(self, record: type[M]) -> M:
-        """The fields that an instrument added, as the model that a check has for them."""
+        """Returns the fields that an instrument added, as the model that a check has for them."""
         return record.model_validate(self.model_extra)

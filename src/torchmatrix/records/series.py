@@ -1,4 +1,4 @@
-"""The samples of one workload in one row."""
+"""Groups the samples of one workload in one row."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ class Series:
     pilot: Sample | None = None
     profile: Sample | None = None
     watches: dict[str, Sample] = field(default_factory=dict)
-    """By their purpose."""
+    """These are by their purpose."""
     rounds: dict[int, Sample] = field(default_factory=dict)
-    """The samples that have a time, and ran the program to its end."""
+    """These samples have a time, and ran the program to its end."""
     windows: dict[int, Sample] = field(default_factory=dict)
-    """The rounds that timed only a stretch of steady steps."""
+    """These rounds timed only a stretch of steady steps."""
     failure: Failure | None = None
 
     @property
@@ -27,7 +27,7 @@ class Series:
 
     @property
     def plain(self) -> dict[int, Sample]:
-        """The rounds that ran the whole program in a new Python."""
+        """Returns the rounds that ran the whole program in a new Python."""
         return {number: sample for number, sample in self.rounds.items() if not sample.is_warm}
 
     @property
@@ -41,12 +41,12 @@ class Series:
         return found
 
     def paired_with(self, baseline: "Series") -> list[tuple[Sample, Sample]]:
-        """The baseline's sample and this row's, for each round that has both."""
+        """Returns the baseline's sample and this row's, for each round that has both."""
         return [(baseline.rounds[n], s) for n, s in self.rounds.items() if n in baseline.rounds]
 
 
 def series_of(results: Stored) -> defaultdict[tuple[str, str], Series]:
-    """By workload and row."""
+    """Groups the samples by workload and row."""
     found: defaultdict[tuple[str, str], Series] = defaultdict(Series)
     for sample in results.pilots:
         series = Series(pilot=sample, failure=sample.failure)

@@ -1,4 +1,4 @@
-"""A run's folder. Whatever stops a run, every complete round can be read back from it."""
+"""Reads and writes a run's folder. Whatever stops a run, every complete round can be read back."""
 
 import datetime
 import json
@@ -36,7 +36,7 @@ PassName = Literal["pilots", "watches", "samples", "profiles"]
 
 @dataclass(frozen=True)
 class Stored:
-    """All that a run has stored. `samples` holds complete rounds only."""
+    """Holds all that a run has stored. `samples` has complete rounds only."""
 
     run: Run
     pilots: list[Sample]
@@ -44,7 +44,7 @@ class Stored:
     profiles: list[Sample]
     watches: list[Sample] = field(default_factory=list)
     summary: str = field(default="", compare=False)
-    """The text of summary.json, if the run is finished."""
+    """This is the text of summary.json, if the run is finished."""
 
 
 def complete_rounds(samples: list[Sample]) -> list[Sample]:
@@ -88,7 +88,7 @@ class RunFolder:
 
     @classmethod
     def named(cls, path: Path | None) -> "RunFolder":
-        """By its folder or one of its files. Without `path`, the latest in results/."""
+        """Finds a run by its folder or one of its files, or else the latest in results/."""
         if folder := cls(path.parent if path.is_file() else path) if path else cls.latest(Path()):
             return folder
         raise UsageError(f"there is no run in {RESULTS}/. Name a run's folder.")
@@ -119,7 +119,7 @@ class RunFolder:
             os.fsync(file.fileno())
 
     def drop_broken_rounds(self) -> Stored:
-        """Before more is appended: also removes a line that was torn as the run died.
+        """Prepares for appending, and also removes a line that was torn as the run died.
 
         What has become a secret since is hidden, as it will be in the samples that follow.
         """

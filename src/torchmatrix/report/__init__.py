@@ -1,1 +1,1 @@
-"""A summary in each format. Text from users and their programs stays text in all of them."""
+"""Writes a summary in each format. Text from users and their programs stays text in all of them."""

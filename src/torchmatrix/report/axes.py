@@ -1,4 +1,4 @@
-"""Where a value lies on a chart, and which values get a label."""
+"""Works out where a value lies on a chart, and which values get a label."""
 
 import math
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ class Axis:
         return cls(low, high, log, whole)
 
     def at(self, value: float) -> float:
-        """From 0 to 100. What lies beyond an end is put on that end."""
+        """Returns a place from 0 to 100. What lies beyond an end is put on that end."""
         value = min(max(self.low, value), self.high)
         if self.log:
             return round(100 * math.log(value / self.low) / math.log(self.high / self.low), 2)
@@ -58,7 +58,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """The place and the text of each label."""
+        """Returns the place and the text of each label."""
         if self.log and self.high > 6 * self.low:
             values = _log_ticks(self.low, self.high)
         else:

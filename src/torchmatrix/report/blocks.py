@@ -1,4 +1,4 @@
-"""What the report of a run says, and in what order."""
+"""Decides what the report of a run says, and in what order."""
 
 import math
 from collections import Counter
@@ -145,7 +145,7 @@ def _compared(result: Result) -> str:
 
 
 def of_compared(summary: Summary) -> Iterator[Item]:
-    """What the verdict rests on. Rows that were compared in the same things share a line."""
+    """Says what the verdict rests on. Rows that were compared in the same things share a line."""
     many = len(summary.by_workload()) > 1
     for workload, results in summary.by_workload().items():
         rows = grouped((line, r.environment) for r in results if (line := _compared(r)))
@@ -165,7 +165,7 @@ def of_open(summary: Summary) -> Iterator[Item]:
 
 
 def of_scope(summary: Summary) -> Iterator[Item]:
-    """What nobody should quote a verdict without."""
+    """Says what nobody should quote a verdict without."""
     yield from of_compared(summary)
     yield from (
         Item(text, "not tested") for text in summary.not_tested if text not in _open(summary)
@@ -295,7 +295,7 @@ def of_hardware(result: Result) -> Iterator[Block]:
 
 
 def _of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
-    """What a reader needs before putting a difference in this table down to CUDA."""
+    """Says what a reader needs before putting a difference in this table down to CUDA."""
     on_gpu = {row.name for row in summary.environments if row.on_gpu}
     own = (b for b in summary.insights.breakdowns if b.workload == workload)
     rows = grouped((b.gpu_bound, b.environment) for b in own if b.environment in on_gpu)
@@ -308,7 +308,8 @@ def _of_gpu(summary: Summary, workload: str) -> Iterator[Block]:
 def of_times(summary: Summary, workload: str) -> Iterator[Block]:
     results = summary.by_workload()[workload]
     is_served = any(result.latency for result in results)
-    if not (summary.verdict and all(map(has_steps, results[1:]))):
+    candidates = (result for result in results if result.environment != summary.baseline)
+    if not (summary.verdict and all(map(has_steps, candidates))):
         yield (_latency_table if is_served else _results_table)(summary, results)
     yield from _of_timings(summary, results)
     yield from _of_gpu(summary, workload)
@@ -345,11 +346,12 @@ def of_next_steps(summary: Summary) -> Iterator[Block]:
         finding for result in summary.results for finding in result.findings if finding.fails
     ]
     is_a_check = summary.command == "check"
+    is_searchable = "--to" in summary.reproduce and len(summary.environments) == 2
 
     def instead(command: str) -> str:
         return summary.reproduce.replace(" check", f" {command}", 1)
 
-    if is_a_check and any(finding.cause for finding in failing) and "--to" in summary.reproduce:
+    if is_a_check and any(finding.cause for finding in failing) and is_searchable:
         yield Command("Find the release", instead("bisect"))
         yield Command("Mend the code", instead("fix"))
     if is_a_check and any(finding.kind == "speed" for finding in failing):

@@ -1,4 +1,4 @@
-"""The page's charts, as geometry that its template draws.
+"""Builds the page's charts, as geometry that its template draws.
 
 Places are percentages, so a chart takes any width while its text keeps its size. A chart of
 lines has one row and the baseline only, so that it needs no colour however many rows there are.
@@ -24,7 +24,7 @@ Points = list[tuple[float, float]]
 
 @dataclass(frozen=True)
 class RatioLine:
-    """One line of a chart of ratios."""
+    """Holds one line of a chart of ratios."""
 
     name: str
     ratio: Ratio
@@ -62,7 +62,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Panels:
-    """The plots of each row, by its name."""
+    """Holds the plots of each row, by its name."""
 
     rows: dict[str, list[Plot]]
 
@@ -76,7 +76,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Shares:
-    """The segments of each bar, by its row and its workload."""
+    """Holds the segments of each bar, by its row and its workload."""
 
     bars: dict[tuple[str, str], list[Segment]]
 
@@ -127,7 +127,7 @@ def time_ratios(points: Points, x_title: str, x: Axis, margin: float, most_dots:
 
 
 def by_round(baseline: Series, row: Series | None, margin: float) -> list[Plot]:
-    """Without `row`, the baseline alone."""
+    """Without `row`, it plots the baseline alone."""
     base, own = _times(baseline), _times(row)
     if not (own if row else base):
         return []
@@ -140,7 +140,7 @@ def by_round(baseline: Series, row: Series | None, margin: float) -> list[Plot]:
 
 
 def _curve(series: Series | None) -> Points:
-    """The pilot's, because the pilots of all rows share a seed."""
+    """Returns the first run's curve, because the first runs of all rows share a seed."""
     curve = series.pilot.curve if series and series.pilot else []
     return [(step, loss) for step, loss in curve if abs(step) < 1e18]
 
@@ -151,7 +151,7 @@ def _undrawn(whose: str, curve: Points, counted: str) -> str:
 
 
 def losses(baseline: Series, row: Series | None, counted: str) -> list[Plot]:
-    """Without `row`, the baseline alone. `counted` is what the curves run over."""
+    """Without `row`, it plots the baseline alone. `counted` is what the curves run over."""
     base, own = _curve(baseline), _curve(row)
     if not (own if row else base):
         return []

@@ -1,4 +1,4 @@
-"""Numbers as reports write them."""
+"""Writes numbers as reports show them."""
 
 from torchmatrix.analysis.summary import Ratio
 from torchmatrix.basics.text import ratio_text

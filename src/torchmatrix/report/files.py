@@ -1,4 +1,4 @@
-"""Each format by its name, and the derived files of a run's folder."""
+"""Finds each format by its name, and writes the derived files of a run's folder."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A summary for programs: JSON, CSV and JUnit XML."""
+"""Writes a summary for programs: JSON, CSV and JUnit XML."""
 
 import csv
 import io

@@ -1,23 +1,25 @@
-"""The small tables of a check: which versions are supported, and who can read whose models."""
+"""Builds a check's small tables: which versions are supported, and who can read whose models."""
 
 from collections.abc import Iterator
 
 from torchmatrix.analysis.checks import VERBS
-from torchmatrix.analysis.summary import Result, Summary
+from torchmatrix.analysis.summary import Summary
 from torchmatrix.basics.data import grouped
 from torchmatrix.basics.text import listed
 from torchmatrix.report.layout import Block, Heading, Table
 
 
-def _support(results: list[Result], is_baseline: bool) -> str:
-    if kinds := [f.kind for result in results for f in result.findings if f.fails]:
+def _support(summary: Summary, name: str) -> str:
+    failing = ((r, f) for r in summary.results for f in r.findings if f.fails)
+    if kinds := [f.kind for r, f in failing if (f.environment or r.environment) == name]:
         return f"FAIL: {listed(dict.fromkeys(map(VERBS.__getitem__, kinds)))}"
+    results = [result for result in summary.results if result.environment == name]
     if broken := next((result for result in results if result.status != "ok"), None):
         is_uninstalled = broken.status in ("skipped", "build-failed")
         return "cannot be installed" if is_uninstalled else f"FAIL: {broken.status}"
-    if is_baseline:
+    if name == summary.baseline:
         return "baseline"
-    return "pass" if all(result.gate == "pass" for result in results) else "inconclusive"
+    return "inconclusive" if any(result.gate == "inconclusive" for result in results) else "pass"
 
 
 def of_support(summary: Summary) -> Iterator[Block]:
@@ -26,11 +28,7 @@ def of_support(summary: Summary) -> Iterator[Block]:
     if not (any(row.resolution for row in rows) or len(sides) < len(rows)):
         return
     pythons = sorted({row.python for row in rows}, key=lambda text: (len(text), text))
-    results = grouped((result.environment, result) for result in summary.results)
-    cells = [
-        {row.python: _support(results[row.name], row.name == summary.baseline) for row in own}
-        for own in sides.values()
-    ]
+    cells = [{row.python: _support(summary, row.name) for row in own} for own in sides.values()]
     table = [[n, *(own.get(p, "") for p in pythons)] for n, own in zip(sides, cells, strict=True)]
     yield Heading("Support")
     yield Table(["packages", *(f"Python {python}" for python in pythons)], table)

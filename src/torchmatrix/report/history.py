@@ -1,4 +1,4 @@
-"""A project's runs as a table, and as a page that plots them over time."""
+"""Shows a project's runs as a table, and as a page that plots them over time."""
 
 import datetime
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ DAY_S = 86_400
 
 
 def _ratio(result: Result) -> Ratio:
-    """That of the steady steps, where there is one."""
+    """Returns the ratio of the steady steps, where there is one."""
     return result.timing.steady if result.timing and result.timing.steady.ratio else result
 
 
@@ -55,7 +55,7 @@ def blocks_of(history: History, newest_first: bool = False) -> Iterator[Block]:
 
 @dataclass(frozen=True)
 class Dates(Axis):
-    """In days since 1970, by the clock of the last run."""
+    """Counts days since 1970, by the clock of the last run."""
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
@@ -70,11 +70,11 @@ class Dates(Axis):
 
 
 Beside = tuple[float, Result, Result]
-"""A run's day, with the baseline's result and a candidate's."""
+"""This holds a run's day, with the baseline's result and a candidate's."""
 
 
 def _series(history: History) -> dict[tuple[str, str], list[Beside]]:
-    """By workload and row. A lone candidate may have another name each time."""
+    """Groups the results by workload and row. A lone candidate may have another name each time."""
     offset = (history.runs[-1].started.utcoffset() or datetime.timedelta()).total_seconds()
     found: dict[tuple[str, str], list[Beside]] = {}
     for run in (run for run in history.runs if not run.summary.quick):

@@ -1,4 +1,4 @@
-"""What a report says of where the time goes, of sweeps, and of published figures."""
+"""Builds the parts of a report on where the time goes, on sweeps, and on published figures."""
 
 from collections.abc import Callable, Iterator
 
@@ -44,7 +44,7 @@ _GPU_COLUMNS: Columns = {
 
 
 def _table(breakdowns: list[Breakdown], columns: Columns, many: bool) -> Table:
-    """Without the rows and columns that would be empty."""
+    """Leaves out the rows and columns that would be empty."""
     shown = {name: cell for name, cell in columns.items() if any(map(cell, breakdowns))}
     labels = ["workload", "environment"] if many else ["environment"]
     rows = [

@@ -1,4 +1,4 @@
-"""A report as a list of blocks, which the terminal and Markdown each draw in their own way."""
+"""Defines a report's blocks, which the terminal and Markdown each draw in their own way."""
 
 import html
 import re
@@ -98,7 +98,7 @@ def _as_text(block: Block) -> str:
 
 
 def escaped(text: str) -> str:
-    """For Markdown. `@` and `#` would notify people and link to other threads on GitHub."""
+    """Escapes text for Markdown. On GitHub, `@` would notify people and `#` link to threads."""
     text = re.sub(
         r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=:)/(?=/)",
         r"\\\g<0>",

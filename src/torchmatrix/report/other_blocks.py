@@ -1,4 +1,4 @@
-"""The reports of a plan, and of two runs against each other."""
+"""Builds the reports of a plan, and of two runs against each other."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""report.html: the blocks of the other reports, with charts between them."""
+"""Builds report.html from the blocks of the other reports, with charts between them."""
 
 import base64
 import hashlib
@@ -37,7 +37,7 @@ class Folded:
 
 @dataclass(frozen=True)
 class Listing:
-    """Short texts, side by side."""
+    """Shows short texts side by side."""
 
     texts: list[str]
 
@@ -181,7 +181,7 @@ def _published(summary: Summary) -> Iterator[Part]:
 def _panels(
     stored: Stored, plots: Callable[[Workload, Series, Series | None], list[Plot]]
 ) -> Iterator[Part]:
-    """For each workload, each row beside the baseline."""
+    """Plots each row beside the baseline, for each workload."""
     series, plan = series_of(stored), stored.run.plan
     names = [row.name for row in plan.rows if row.name != plan.baseline]
     for workload in stored.run.workloads:
@@ -253,7 +253,7 @@ def _sections(summary: Summary, stored: Stored, folder: Path) -> list[Chapter]:
 
 
 def _caveats(summary: Summary) -> Iterator[Block]:
-    """What nobody should quote the verdict without."""
+    """Says what nobody should quote the verdict without."""
     if summary.quick:
         yield Paragraph(blocks.QUICK)
     if not summary.finished:

@@ -1,4 +1,4 @@
-"""What a report says of a search: the culprits, the patch, and the rules that make a bot wait."""
+"""Builds a search's report: the culprits, the patch, and the rules that make a bot wait."""
 
 import json
 import shlex

@@ -1,4 +1,4 @@
-"""A private copy of a side's files, whose changes become a patch."""
+"""Keeps a private copy of a side's files, whose changes become a patch."""
 
 import contextlib
 import difflib

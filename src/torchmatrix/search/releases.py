@@ -17,7 +17,7 @@ IN_WORDS = {True: "shows it", False: "does not show it"}
 
 
 def of_torch(first: str, last: str) -> list[str]:
-    """Those between the ends take an end's build of CUDA, where they have it."""
+    """Lists the releases. Those between the ends take an end's CUDA build, where they have it."""
     known = catalog.load()
     ends = [end.removesuffix("+cpu").partition("+") for end in (first, last)]
     low, high = sorted(Version(version) for version, *_ in ends)
@@ -33,7 +33,7 @@ def of_torch(first: str, last: str) -> list[str]:
 
 
 def other_build(good: str, bad: str, shows: Callable[[str], bool | None]) -> str | None:
-    """Where two neighbours differ in torch and CUDA build, tries a wheel with one of each."""
+    """Tries a wheel with one of each, where two neighbours differ in torch and CUDA build."""
     (old, old_build), (new, new_build) = _with_build(good), _with_build(bad)
     if old_build == new_build or old == new:
         return None

@@ -1,4 +1,4 @@
-"""The sides that a search asks about: some code, with an exact set of packages or a few moved."""
+"""Defines a side that a search asks about: some code, with exact packages or a few moved."""
 
 import contextlib
 from collections.abc import Iterator

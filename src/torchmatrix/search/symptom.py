@@ -1,4 +1,4 @@
-"""The finding that a search follows, and whether another side shows it."""
+"""Holds the finding that a search follows, and tells whether another side shows it."""
 
 import math
 import re

@@ -1,1 +1,1 @@
-"""Taking the rounds in Slurm jobs."""
+"""Takes the rounds in Slurm jobs."""

@@ -1,4 +1,4 @@
-"""What one Slurm job does on its node: whole rounds of all rows, each written as one file."""
+"""Does one Slurm job's work on its node: whole rounds of all rows, each written as one file."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ SIGNAL_GRACE_S = 2
 
 
 class Task(NamedTuple):
-    """A round, with the pilots if they are still missing, or with no number the profiles."""
+    """Names a round, with any missing first runs. Without a number, it names the profiles."""
 
     workload: str
     round: int | None
@@ -45,14 +45,14 @@ class Task(NamedTuple):
 
 
 class Refusal(Model):
-    """Why a row cannot run."""
+    """Says why a row cannot run."""
 
     message: str
     log: str
 
 
 class Delivery(Model):
-    """All that came of one task."""
+    """Holds all that came of one task."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -65,7 +65,7 @@ class Delivery(Model):
 
 
 class HeldBack(RunWriter):
-    """A writer in memory. Only the runner writes to the run's folder."""
+    """Writes to memory. Only the runner writes to the run's folder."""
 
     def __init__(self, results: Stored) -> None:
         self.results = Stored(
@@ -82,7 +82,7 @@ class HeldBack(RunWriter):
 
 
 def this_node() -> Host:
-    """With the memory that the job may use, which decides whether rows can take turns."""
+    """Describes the node, with the job's memory, which decides whether rows can take turns."""
     host = hosts.detect()
     cpus = int(os.environ.get("SLURM_CPUS_ON_NODE") or 1)
     per_cpu, whole = (int(os.environ.get(f"SLURM_MEM_PER_{n}") or 0) for n in ("CPU", "NODE"))
@@ -99,7 +99,7 @@ def _identity(answer: Probe) -> object:
 
 @dataclass
 class Batch:
-    """One job's tasks. submitit sends it to the node, and calls it there."""
+    """Holds one job's tasks. submitit sends it to the node, and calls it there."""
 
     tasks: list[Task]
     contenders: list[Contender]
@@ -200,7 +200,7 @@ class Batch:
         return held_back
 
     def _warm_up(self, campaign: WorkloadRunner) -> None:
-        """Pilots that ran on another node have warmed none of this one's caches."""
+        """First runs on another node have warmed none of this one's caches."""
         if campaign.passes.workload.name not in self.warmed:
             self.warmed.add(campaign.passes.workload.name)
             new = campaign.without_pilot()

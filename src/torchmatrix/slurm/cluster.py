@@ -1,4 +1,4 @@
-"""Taking the rounds in Slurm jobs, and merging what they deliver into the run.
+"""Takes the rounds in Slurm jobs, and merges what they deliver into the run.
 
 Jobs are submitted in waves, each for what is missing once the one before has ended. That one rule
 covers a job that failed, `repeats: auto`, and a run that is resumed.
@@ -145,7 +145,7 @@ class Cluster:
                 progress.say(f"job {job} ended early, so its rounds are submitted again: {why}")
 
     def _next_wave(self) -> list[list[Task]]:
-        """Each job's tasks."""
+        """Lists each job's tasks."""
         run = self.writer.run
         workloads = {
             w.name: WorkloadState(
@@ -169,7 +169,7 @@ class Cluster:
         return missing[: max(MIN_AUTO_WAVE, self.slurm.jobs, len(rounds.spent()))]
 
     def _wait(self, expected: int) -> None:
-        """Until no job is left. Asks ever less often, because all users share the controller."""
+        """Waits until no job is left. Asks ever less often, as all users share the controller."""
         began = answered = time.monotonic()
         patience_s = CONTROLLER_PATIENCE_S if expected else FIRST_CONTACT_PATIENCE_S
         before, told = len(self.merged), {"", "None"}
@@ -206,7 +206,7 @@ class Cluster:
         return one_line((errors or lines)[-1], 500)
 
     def _merge_new(self) -> bool:
-        """Whether anything had arrived."""
+        """Merges the new deliveries, and tells whether any had arrived."""
         os.utime(self.folder)  # or NFS may list it as it was a minute ago
         arrived = sorted(set(self.folder.glob("*.json")) - self.merged)
         for file in arrived:

@@ -1,4 +1,4 @@
-"""One run's Slurm jobs. They share a name, so a later process finds them again."""
+"""Manages one run's Slurm jobs. They share a name, so a later process finds them again."""
 
 import contextlib
 import importlib.util
@@ -49,7 +49,7 @@ def _drop_overriding_variables(options: Iterable[str]) -> None:
 class Queue:
     name: str
     folder: Path
-    """For submitit's files and the jobs' logs."""
+    """This holds submitit's files and the jobs' logs."""
 
     def submit(self, slurm: Slurm, on_gpu: bool, job: Callable[[], None]) -> str:
         import submitit
@@ -77,7 +77,7 @@ class Queue:
             ) from None
 
     def unfinished(self) -> dict[str, str]:
-        """Why each job waits, if it does. submitit would ask sacct, which needs accounting."""
+        """Says why each job waits, if it does. submitit would ask sacct, which needs accounting."""
         lines = self._ask("squeue", "--all", "--noheader", "--format=%i|%t|%r").splitlines()
         jobs = [line.strip().split("|", 2) for line in lines if line.count("|") >= 2]
         return {job: reason if state == "PD" else "" for job, state, reason in jobs}
@@ -86,7 +86,7 @@ class Queue:
         self._ask("scancel")
 
     def logs(self) -> dict[str, str]:
-        """By job, oldest first."""
+        """Returns the logs by job, the oldest first."""
         files = sorted(self.folder.glob("*_log.out"), key=lambda file: file.stat().st_mtime)
         return {file.name.partition("_")[0]: file.read_text(errors="replace") for file in files}
 

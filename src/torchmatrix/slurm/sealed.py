@@ -1,4 +1,4 @@
-"""A job as it waits on the shared disk: unreadable, as it holds the rows' variables and arguments.
+"""Encrypts a job that waits on the shared disk, as it holds the rows' variables and arguments.
 
 Its key is used once, and reaches the node in the job's environment, as the user's variables do.
 """

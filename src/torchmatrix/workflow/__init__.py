@@ -1,1 +1,1 @@
-"""What the commands do, as lists of stages."""
+"""Holds what the commands do, from a request to its stored run."""

@@ -1,4 +1,4 @@
-"""Recording a check's findings as known."""
+"""Records a check's findings as known."""
 
 import os
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Failing:
     workload: str
     finding: Finding
     sizes: dict[str, float]
-    """The largest, where several rows have it."""
+    """Where several rows have it, these are the largest."""
 
     def entry(self, reason: str) -> AcceptanceSpec:
         if not as_written(reason):
@@ -36,7 +36,7 @@ class Failing:
 
 
 def failing(summary: Summary) -> dict[str, Failing]:
-    """By their ids."""
+    """Returns the failing findings by their ids."""
     found: dict[str, Failing] = {}
     for result in summary.candidates if summary.verdict else []:
         for finding in (finding for finding in result.all_findings if finding.fails):
@@ -48,7 +48,7 @@ def failing(summary: Summary) -> dict[str, Failing]:
 
 
 def _root(folder: RunFolder, run: Run) -> Path:
-    """Where the check had its project, unless the run has been moved here, as from CI."""
+    """Finds where the check had its project, unless the run has been moved here, as from CI."""
     stored = stored_root(folder, run)
     present = [os.path.exists(stored / name) for name in run.hashes if "." in name]
     is_there = 2 * sum(present) > len(present) or (not present and stored == Path())

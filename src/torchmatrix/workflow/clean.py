@@ -1,4 +1,4 @@
-"""What the product has made on this machine, and freeing it. Results are never touched."""
+"""Finds what torchmatrix has made on this machine, and frees it. Results are never touched."""
 
 import contextlib
 import functools

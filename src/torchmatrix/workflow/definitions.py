@@ -1,4 +1,4 @@
-"""The files that define a project's environment, and which of them two commits differ in."""
+"""Finds the files that define a project's environment, and those that two commits differ in."""
 
 import json
 import os
@@ -13,15 +13,18 @@ from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import decode
 from torchmatrix.config.matrix import Row
 from torchmatrix.config.rows import is_overridden
-from torchmatrix.install.projects import LOCKS, code_of, dependency_file
+from torchmatrix.install.projects import LOCKS, code_of, dependency_file, requirement_files
 
 DOCKERFILE = re.compile(
     r"(?i)(.*[-_.])?(docker|container)file([-_.](?!.*dockerignore$|md$|py$).*)?"
 )
 CONDA_FILE = re.compile(r"(?i)(.*[-_.])?(environment|env|conda)([-_.].*)?\.ya?ml")
 _LIST = re.compile(r"(.*/)?(requirements/.*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)")
+_ALL_LOCKS, _OTHER_LOCKS = (*LOCKS, "Pipfile.lock"), ("pixi.lock", "conda-lock.yml")
 # These hold the environments of other programs than the one that is checked.
-_ELSEWHERE = re.compile(r"(?i)(\..*|docs?|examples?|tests?|benchmarks?|binder)")
+_ELSEWHERE = re.compile(
+    r"(?i)(\.(git.*|devcontainer|circleci|binder)|docs?|examples?|tests?|benchmarks?|binder)"
+)
 
 
 def _is_a_project(folder: Path) -> bool:
@@ -69,35 +72,56 @@ def _requirements(file: Path) -> Iterator[str]:
 
 
 def _is_a_recipe(name: str, lines: list[str]) -> bool:
+    if DOCKERFILE.fullmatch(name):
+        return any(re.match(r"(?i)(?!.*\simport\s)FROM\s", line) for line in lines)
     is_of_conda = CONDA_FILE.fullmatch(name) and "dependencies:" in lines
-    return bool(
-        DOCKERFILE.fullmatch(name) or is_of_conda or name in ("pixi.lock", "conda-lock.yml")
-    )
+    return bool(is_of_conda or name in _OTHER_LOCKS)
+
+
+def _sources(lines: list[str]) -> set[str]:
+    """No version tells whether these lines were followed."""
+    return {line for line in lines if "://" in line}
+
+
+def _candidates(code: Path, row: Row) -> Iterator[Path]:
+    own = Path(row.context or row.project or "")
+    for file in project.files(code) if project.can_be_copied(code) else []:
+        is_named = any(form.fullmatch(file.name) for form in (DOCKERFILE, CONDA_FILE))
+        if is_named or _LIST.fullmatch(str(file)) or file.name in (*_ALL_LOCKS, *_OTHER_LOCKS):
+            around = (folder for folder in file.parents if not own.is_relative_to(folder))
+            if not any(_ELSEWHERE.fullmatch(f.name) or _has_own_code(code / f) for f in around):
+                yield file
+
+
+def _mentions(code: Path, row: Row) -> str:
+    """Returns the text that says which files the row reads: its recipe, or its own lists."""
+    if recipe := row.dockerfile or row.conda:
+        return " ".join([os.path.normpath(recipe), *_lines(code / recipe)])
+    file = named if (named := code / (row.project or "")).is_file() else dependency_file(named)
+    files = requirement_files(file.parent, file, for_tests=True) if file else []
+    includes = (line for own in files for line in _lines(own) if line.startswith("-"))
+    return " ".join([*(own.name for own in files), *includes])
 
 
 def changed(base: Row, row: Row, root: Path) -> dict[str, list[str]]:
     """Returns the row's `redefined`. A change to comments alone is none."""
     if not (base.commit and (old := code_of(base, root)) != (new := code_of(row, root))):
         return {}
-    own, found = Path(row.context or row.project or ""), {}
-    for file in project.files(new) if project.can_be_copied(new) else []:
-        is_a_list = bool(_LIST.fullmatch(str(file))) or file.name in (*LOCKS, "Pipfile.lock")
-        if not (
-            is_a_list or file.suffix in (".yml", ".yaml", ".lock") or _is_a_recipe(file.name, [])
-        ):
+    found: dict[str, list[str]] = {}
+    for file in _candidates(new, row):
+        if (lines := _lines(new / file)) == (before := _lines(old / file)):
             continue
-        around = (folder for folder in file.parents if not own.is_relative_to(folder))
-        if any(_ELSEWHERE.fullmatch(f.name) or _has_own_code(new / f) for f in around):
-            continue
-        if (lines := _lines(new / file)) == _lines(old / file):
-            continue
-        if is_a_list:
+        is_read = re.search(rf"(?<![\w.-]){re.escape(file.name)}(?![\w.-])", _mentions(new, row))
+        is_a_list = _LIST.fullmatch(str(file))
+        if _is_a_recipe(file.name, lines) or (is_a_list and _sources(lines) != _sources(before)):
+            is_a_namesake = row.dockerfile and DOCKERFILE.fullmatch(file.name)
+            if is_a_namesake or not is_read:
+                found[str(file)] = []
+        elif is_a_list or file.name in _ALL_LOCKS:
             try:
                 added = {*_requirements(new / file)} - {*_requirements(old / file)}
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise UsageError(f"{file} cannot be read: {error}. Correct it.") from None
             if wanted := sorted(line for line in added if not is_overridden(row, line)):
                 found[str(file)] = wanted
-        elif _is_a_recipe(file.name, lines):
-            found[str(file)] = []
     return found

@@ -1,4 +1,4 @@
-"""Checks of the machine that cost seconds, made before a download that costs gigabytes."""
+"""Checks the machine in seconds, before a download that costs gigabytes."""
 
 import shutil
 import subprocess
@@ -42,9 +42,9 @@ class Inspection:
     subject: str
     outcome: Literal["ok", "note", "failed"]
     text: str
-    """What was found, with the remedy for a failure."""
+    """This says what was found, with the remedy for a failure."""
     stops: tuple[str, ...] = ()
-    """The rows that are not worth a download because of it."""
+    """These rows are not worth a download because of it."""
 
 
 def _docker(setup: Setup) -> "DockerEngine | None":
@@ -190,7 +190,7 @@ def _downloads(downloads: dict[str, Download]) -> Iterator[Inspection]:
 
 
 def costs(setup: Setup, rows: list[PlannedRow]) -> list[Inspection]:
-    """What `rows` will download, and whether the disk holds it. It starts and pulls nothing."""
+    """Says what `rows` will download, and whether the disk holds it. It starts or pulls nothing."""
     downloads = downloads_of(rows)
     return [*_downloads(downloads), _disk(setup, rows, downloads)]
 
@@ -206,7 +206,7 @@ def before_downloads(setup: Setup, rows: list[PlannedRow], for_gpus: bool) -> li
 
 
 def examine(request: Request) -> Iterator[Inspection]:
-    """Every check, for the matrix that `request` names."""
+    """Makes every check, for the matrix that `request` names."""
     try:
         setup = set_up(request)
     except UsageError:

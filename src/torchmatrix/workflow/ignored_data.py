@@ -1,4 +1,4 @@
-"""Data that git ignores, or that lies beside the project. Samples read a copy of it."""
+"""Finds the data that git ignores, or that lies beside the project. Samples read a copy of it."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ UNNAMED_BYTES = 20e6
 """A larger entry is only copied if the code or the arguments name it."""
 OWN_COPY_BYTES, OWN_COPY_FILES = 1e9, 20_000
 MAX_BYTES, MAX_FILES = 20e9, 500_000
-_CODE = (".py", ".ipynb", ".sh", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf")
+CODE = (".py", ".ipynb", ".sh", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf")
 _ABOVE = re.compile(
     r"""((?:(?:\.\.['"]?\)?|\.parent)(?: ?[,/] ?)?['"]?){1,4})(?<![\w.])(\w[\w.-]*)"""
 )
@@ -37,7 +37,7 @@ def _text(file: Path, most_bytes: int) -> str:
 
 
 def _holds_a_secret(file: Path) -> bool:
-    text = _text(file, 20_000) if file.suffix in (*_CODE, "", ".txt") else ""
+    text = _text(file, 20_000) if file.suffix in (*CODE, "", ".txt") else ""
     named = (text[start:end] for start, end in assigned_secrets(text))
     has_one = SHAPES.search(text) or any(re.search(r"\d", one) for one in named)
     return bool(has_one or _SECRET_FILE.search(file.name))
@@ -45,11 +45,11 @@ def _holds_a_secret(file: Path) -> bool:
 
 @dataclass
 class Holding:
-    """One ignored file or folder, or one beside the project."""
+    """Holds one ignored file or folder, or one beside the project."""
 
     name: str
     sizes: dict[Path, int] = field(default_factory=dict)
-    """By path from the project's root."""
+    """These are by path from the project's root."""
 
     @property
     def bytes(self) -> int:
@@ -60,7 +60,7 @@ class Holding:
 class IgnoredData:
     root: Path
     holdings: list[Holding] = field(default_factory=list)
-    """The smallest first."""
+    """The smallest comes first."""
     secrets: list[str] = field(default_factory=list)
     too_large: list[str] = field(default_factory=list)
     folders: list[Path] = field(default_factory=list)
@@ -96,7 +96,7 @@ class IgnoredData:
             self.holdings = sorted([*self.holdings, holding], key=lambda one: one.bytes)
 
     def takes_link(self, name: Path) -> bool:
-        """Whether the folder behind a link is small enough to be copied, and so kept safe."""
+        """Tells whether the folder behind a link is small enough to be copied, and so kept safe."""
         self.add(name, True, OWN_COPY_BYTES)
         if str(name) in self.too_large or name not in self.folders:
             self.too_large = [other for other in self.too_large if other != str(name)]
@@ -123,7 +123,7 @@ class IgnoredData:
         return linked
 
     def stamps(self, unhashed: tuple[str, ...]) -> dict[str, str]:
-        """Of names and sizes, since the files may be too large to read."""
+        """Hashes names and sizes, since the files may be too large to read."""
         return {
             one.name: content_key(
                 [(f, n) for f, n in one.sizes.items() if f.suffix not in unhashed]
@@ -144,7 +144,7 @@ class IgnoredData:
 
 
 def _above(root: Path, start: Path, text: str) -> Iterator[Path]:
-    """What the text names outside the project, as `../data` or `Path(__file__).parent / "data"`."""
+    """Yields what the text names outside the project, as in `../data` or `.parent / "data"`."""
     for steps, name in set(_ABOVE.findall(text)):
         levels = steps.count("..") + max(0, steps.count(".parent") - 1)
         found = Path(os.path.relpath(root.joinpath(start, *[".."] * levels, name), root))
@@ -155,8 +155,9 @@ def _above(root: Path, start: Path, text: str) -> Iterator[Path]:
 def find(root: Path, workload: Workload) -> IgnoredData:
     data = IgnoredData(root := root.resolve())
     files, ignored = project.survey(root, workload.mounts)
-    texts = {file: _text(root / file, 2_000_000) for file in files if file.suffix in _CODE}
-    texts[Path(workload.cwd, "its arguments")] = " ".join([*workload.args, str(workload.params)])
+    texts = {file: _text(root / file, 2_000_000) for file in files if file.suffix in CODE}
+    given = [*workload.args, *workload.serve, *workload.reader, str(workload.params)]
+    texts[Path(workload.cwd, "its arguments")] = " ".join(given)
     words = set(re.findall(r"[\w-]+", " ".join(texts.values())))
     beside = {
         found

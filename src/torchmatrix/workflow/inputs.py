@@ -1,4 +1,4 @@
-"""The files that the workloads read: frozen for the length of a run, and hashed."""
+"""Freezes the files that the workloads read for the length of a run, and hashes them."""
 
 import contextlib
 import os
@@ -23,7 +23,6 @@ from torchmatrix.workflow.setup import Setup
 
 # These change beside a run without changing it.
 _UNHASHED = (".log", ".out", ".err", ".md", ".xml", ".html")
-_CODE = (".py", ".sh", ".ipynb", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 MAX_CODE_BYTES, MAX_NAMED_PATHS = 1_000_000, 200
 
 
@@ -42,7 +41,7 @@ def _stamp(source: Path) -> str:
 
 
 def _takes_output(file: Path) -> bool:
-    """As `check > out.txt` or `| tee out.txt` leaves it when the run starts."""
+    """Tells whether it looks as `check > out.txt` or `| tee out.txt` leaves it at the start."""
     with contextlib.suppress(OSError):
         is_empty = (status := file.stat()).st_size == 0 and file.suffix != ".py" and file.is_file()
         return is_empty or any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
@@ -59,7 +58,7 @@ def _hashes(copy: Path, prefix: str, source: Path) -> Iterator[tuple[str, str]]:
 
 def _named_paths(copy: Path) -> list[str]:
     """Lists the absolute paths in the project's code and settings that start in a real folder."""
-    files = (f for f in copy.rglob("*") if f.suffix in _CODE and f.is_file())
+    files = (f for f in copy.rglob("*") if f.suffix in ignored_data.CODE and f.is_file())
     texts = (f.read_text(errors="replace") for f in files if f.stat().st_size < MAX_CODE_BYTES)
     found = dict.fromkeys(path for text in texts for path in re.findall(ABSOLUTE_PATH, text))
     tops = {"~", *(f"/{name}" for name in os.listdir("/"))}
@@ -69,7 +68,7 @@ def _named_paths(copy: Path) -> list[str]:
 @dataclass
 class Frozen:
     inputs: dict[str, Inputs] = field(default_factory=dict)
-    """By workload, with MNIST still to be added."""
+    """These are by workload. MNIST is still to be added."""
     hashes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -128,9 +127,7 @@ def freeze(setup: Setup, scratch: Path) -> Frozen:
     frozen = Frozen()
     copies: dict[str, Inputs] = {}
     for workload in setup.workloads:
-        key = content_key(
-            workload.model_dump(include={"project", "target", "mounts", "cwd", "args"})
-        )
+        key = content_key(workload.model_dump(exclude={"name", "metrics", "max_steps"}))
         if workload.builtin:
             code = sorted((bench / "workloads").glob("*.py"))
             frozen.hashes["built-in workloads"] = content_key(list(map(project.digest, code)))

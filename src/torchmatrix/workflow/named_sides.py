@@ -1,4 +1,4 @@
-"""From the words after --from and --to to the rows of a matrix."""
+"""Turns the words after --from and --to into the rows of a matrix."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ def _key_of(name: str) -> str:
 
 
 def rebased(text: str, root: Path) -> str:
-    """A path from the current folder, as it is written from `root`."""
+    """Rewrites a path from the current folder so that it starts at `root`."""
     if os.path.isabs(text) or text.startswith("~") or root == Path.cwd():
         return text
     return os.path.join(os.curdir, os.path.relpath(text, root))
@@ -61,9 +61,9 @@ def _candidates(text: str, root: Path) -> list[list[str]]:
 class SideNamer:
     root: Path
     start: Path
-    """The folder of the script, or the current one."""
+    """This is the folder of the script, or the current one."""
     takes_project: bool
-    """Whether a side that is only a version gets the project's packages."""
+    """This says whether a side that is only a version gets the project's packages."""
     in_containers: bool
 
     @property

@@ -1,4 +1,4 @@
-"""What a caller asks for, on the command line or from Python."""
+"""Holds what a caller asks for, on the command line or from Python."""
 
 import shlex
 from collections.abc import Iterator
@@ -54,10 +54,10 @@ class Options(Model):
     as_declared: bool = False
     control: bool = False
     settings: dict[str, Any] = {}
-    """Top-level keys of a matrix, and `device`."""
+    """These are top-level keys of a matrix, and `device`."""
 
     def as_command(self) -> str:
-        """The command line that asks for the same."""
+        """Returns the command line that asks for the same."""
         words = ["torchmatrix", self.command]
         given = self.model_dump(exclude_defaults=True, exclude={"command", "may_be_a_program"})
         program, args = given.pop("workload", None), given.pop("args", [])

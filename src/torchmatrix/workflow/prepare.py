@@ -1,4 +1,4 @@
-"""Getting every row ready and probed, side by side. One that fails does not stop the others."""
+"""Prepares and probes every row, side by side. One that fails does not stop the others."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""What `--from` would install, read and run. Someone else may have written its folder."""
+"""Lists what `--from` would install, read and run. Someone else may have written its folder."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""From what was asked for to a request, which names the project's root and its matrix."""
+"""Turns what was asked for into a request, which names the project's root and its matrix."""
 
 import os
 import re

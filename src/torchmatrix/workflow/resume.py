@@ -1,4 +1,4 @@
-"""Going on with a stored run, or making it again with the very same environments."""
+"""Goes on with a stored run, or makes it again with the very same environments."""
 
 import os
 from collections.abc import Iterator
@@ -150,7 +150,7 @@ def replay_setup(folder: RunFolder, run: Run, given: Request) -> Setup:
 
 
 def resume_setup(folder: RunFolder, run: Run, given: Request, named_matrix: bool) -> Setup:
-    """`named_matrix`: whether `given` says what to run, or leaves that to the stored run."""
+    """`named_matrix` tells whether `given` says what to run, or leaves that to the stored run."""
     if given.command not in ("run", run.request.command):
         raise UsageError(
             f"{folder.path} was made by `{run.request.command}`, so `{given.command}` cannot go on "

@@ -1,4 +1,4 @@
-"""A run from start to end: freeze its inputs, prepare its rows, measure, and summarise."""
+"""Makes a whole run: it freezes the inputs, prepares the rows, measures, and summarises."""
 
 import contextlib
 import datetime
@@ -48,9 +48,9 @@ class Outcome:
     results: Stored
     summary: Summary
     stopped_by: BaseException | None = None
-    """What ended it early. The summary still holds every complete round."""
+    """This ended it early. The summary still holds every complete round."""
     cached: dict[str, list[Path]] = field(default_factory=dict)
-    """What each row occupies in the cache."""
+    """Each row occupies these folders in the cache."""
 
 
 def _sweep_scratch() -> None:
@@ -122,7 +122,7 @@ def _open_writer(setup: Setup, folder: RunFolder, run: Run) -> RunWriter:
 
 
 def _go_on(writer: RunWriter, run: Run) -> None:
-    """Only once nothing can refuse it, so that a refused resume leaves a finished run finished."""
+    """Runs only once nothing can refuse it, so a refused resume leaves a finished run finished."""
     stored = writer.run
     # Choosing the number of rounds after seeing some of them is a repeated look too.
     looked = bool(writer.results.samples) and stored.settings.repeats != run.settings.repeats

@@ -1,4 +1,4 @@
-"""Everything that is decided before a download: the rows, the engine and the workloads."""
+"""Decides everything that comes before a download: the rows, the engine and the workloads."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ class Setup:
     plan: Plan
     engines: Engines
     pins: dict[str, Pins] = field(default_factory=dict)
-    """By row."""
+    """These are by row."""
     branch: Branch | None = None
 
     def without(self, kinds: Iterable[str]) -> "Setup":
@@ -56,7 +56,7 @@ def _refuse_untestable(setup: Setup) -> None:
 
 
 def _fitted(matrix: Matrix, plan: Plan, host: Host) -> tuple[list[Workload], Plan]:
-    """The workloads as they suit the rows' card, and the plan with a note on each change."""
+    """Fits the workloads to the rows' card, and adds a note on each change to the plan."""
     cards = [gpu for row in plan.runnable if (gpu := host.gpu_for(row.device))]
     workloads, notes = [], []
     for workload in matrix.workloads:

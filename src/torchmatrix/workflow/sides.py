@@ -1,4 +1,4 @@
-"""Rows that take their packages from a project, a commit or an existing environment.
+"""Fills in the rows that take their packages from a project, a commit or an existing environment.
 
 Such a row differs from its source in what is under test, and in as little else as can be.
 """

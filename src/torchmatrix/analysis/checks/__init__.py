@@ -1,4 +1,4 @@
-"""The checks that make up the gate."""
+"""Lists the checks that make up the gate."""
 
 from torchmatrix.analysis.checks import (
     coverage,

@@ -1,4 +1,4 @@
-"""What the samples did not reach."""
+"""Says what the samples did not reach."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _TO_SEE_THE_END = (
 
 class EndedLoops(Model):
     unreached: list[str] | None = None
-    """The project's calls within those loops that the run never got to."""
+    """These are the project's calls within those loops that the run never got to."""
 
 
 def _of_a_cut(pair: Pair, cut: Cut) -> Iterator[Untested]:
@@ -90,6 +90,12 @@ def _compare(pair: Pair) -> Iterator[Untested]:
     pilots = filter(None, [pair.baseline.pilot, pilot])
     if refused := list(dict.fromkeys(path for one in pilots for path in one.refused)):
         yield Untested(f"what it writes to {listed(refused, 3)}. {REFUSED_WRITE}".rstrip("."), True)
+    for route, status in pilot.refused_routes.items():
+        if pair.baseline.pilot and route in pair.baseline.pilot.refused_routes:
+            text = (
+                f"what {route} computes: every request got {status or 'no answer'}, on both sides"
+            )
+            yield Untested(text, blocks=not 400 <= status < 500, is_unseen=True)
     if pilot.passed_over:
         yield Untested(
             f"the notebook's {listed(dict.fromkeys(pilot.passed_over))}, which did not run"

@@ -1,4 +1,4 @@
-"""Whether the loss falls. A curve that neither clearly falls nor is clearly flat gets no label."""
+"""Judges whether the loss falls. A curve that neither clearly falls nor is flat gets no label."""
 
 import math
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def learns(losses: list[float]) -> bool:
 
 
 def is_flat(losses: list[float]) -> bool:
-    """Or rising. A fall in the first few steps counts, and so does a small but steady one."""
+    """Counts a rise as flat, but not a fall in the first few steps, nor a small but steady one."""
     last = _ends(losses)[1]
     if not _is_finite(losses):
         return not any(map(math.isfinite, last))
@@ -58,7 +58,7 @@ def is_flat(losses: list[float]) -> bool:
 
 
 def _curves(series: Series) -> list[list[float]]:
-    """None, unless each of the row's runs has one that is long enough to judge."""
+    """Returns no curves unless each of the row's runs has one that is long enough to judge."""
     samples = filter(None, [series.pilot, *series.rounds.values()])
     curves = [[loss for _, loss in sample.curve] for sample in samples]
     return curves if all(len(curve) >= MIN_POINTS for curve in curves) else []

@@ -1,4 +1,4 @@
-"""Whether a row needs more memory than the baseline: at its peak, in its workers, or ever more."""
+"""Judges whether a row needs more memory: at its peak, in its workers, or with every step."""
 
 from collections.abc import Iterator
 from statistics import median

@@ -62,8 +62,9 @@ class Exchange:
 
     @property
     def saved(self) -> list[str]:
-        files = self.pair.baseline.pilot.files if self.pair.baseline.pilot else []
-        return [f.name for f in files if re.search(CHECKPOINT, f.name) and f.form != "deleted"]
+        firsts = filter(None, (self.pair.of(side).pilot for side in SIDES))
+        names = (file.name for first in firsts for file in first.files if file.form != "deleted")
+        return [name for name in dict.fromkeys(names) if re.search(CHECKPOINT, name)]
 
     def _layouts(self) -> list[str]:
         seen = self.pair.baseline.pilot and self.pair.baseline.pilot.computation
@@ -216,12 +217,14 @@ def _findings(name: str, cells: Cells, saved: str) -> Iterator[Finding]:
 
 
 def _rollback(
-    table: dict[str, Cells], found: list[Finding]
+    table: dict[str, Cells], found: list[Finding], has_gaps: bool
 ) -> Literal["safe", "unsafe", "unknown"]:
     if any(finding.kind == "rollback" for finding in found):
         return "unsafe"
-    backs = [cells["candidate", "baseline"] for cells in table.values()]
-    return "safe" if all(outcome.word and not outcome.problem for outcome in backs) else "unknown"
+    written = (cells for cells in table.values() if cells["candidate", "candidate"].word)
+    backs = [cells["candidate", "baseline"] for cells in written]
+    is_shown = backs and all(outcome.word and not outcome.problem for outcome in backs)
+    return "safe" if is_shown and not has_gaps else "unknown"
 
 
 def _compare(pair: Pair) -> Iterator[Statement]:
@@ -235,13 +238,14 @@ def _compare(pair: Pair) -> Iterator[Statement]:
     table, crossed = exchange.table(), exchange.taken(exchange.program("baseline", "candidate"))
     found = [finding for name, cells in table.items() for finding in _findings(name, cells, saved)]
     yield from found
-    if crossed and crossed.printed is None and not crossed.failure:
+    if crossed and crossed.files_left_out and not (crossed.loaded or crossed.failure):
         yield Untested(f"loading the baseline's {saved}: its files are too large to hand over")
-    loaded = (model for model in (crossed.loaded if crossed else []) if model.file not in table)
-    for name, error in {
-        m.file: m.error for m in loaded if not m.file.endswith(_OFTEN_DATA)
-    }.items():
-        yield Untested(f"loading {name}, which neither side can do: {one_line(error, 150)}")
+    errors = {model.file: model.error for model in (crossed.loaded if crossed else [])}
+    left = [name for name in exchange.saved if name not in table and not name.endswith(_OFTEN_DATA)]
+    for name in (name for name in left if errors.get(name)):
+        yield Untested(f"loading {name}, which neither side can do: {one_line(errors[name], 150)}")
+    if errors and (untried := [name for name in left if name not in errors]):
+        yield Untested(f"loading {listed(untried, 3)}: there are too many files")
     if PROGRAM in table and table[PROGRAM]["baseline", "baseline"].problem:
         yield Untested(f"loading the baseline's {saved}: the baseline cannot run with those there")
     if READER in table and (own := table[READER]["baseline", "baseline"]).word != "loads":
@@ -257,7 +261,7 @@ def _compare(pair: Pair) -> Iterator[Statement]:
             [name, *(outcome.word for outcome in cells.values())] for name, cells in table.items()
         )
         files = [ModelFile(**dict(zip(keys, row, strict=True))) for row in rows]
-        yield SavedModels(files=files, rollback=_rollback(table, found))
+        yield SavedModels(files=files, rollback=_rollback(table, found, bool(left)))
 
 
 CHECK = Check(

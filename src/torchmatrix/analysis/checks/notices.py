@@ -1,4 +1,4 @@
-"""Warnings that are new in a row, and deprecations that the baseline already raises."""
+"""Reports warnings that are new in a row, and deprecations that the baseline already raises."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from torchmatrix.records.series import Series
 
 
 def _notices(series: Series) -> dict[str, Notice]:
-    """By category and opening words."""
+    """Returns the first run's warnings, by category and opening words."""
     found: dict[str, Notice] = {}
     for notice in series.pilot.warnings if series.pilot else []:
         words = opening_words(notice.message.partition("(Triggered internally")[0])
@@ -33,7 +33,7 @@ def _described(notice: Notice) -> str:
 
 
 def _names(text: str) -> set[str]:
-    """Identifiers such as `weights_only` or `load`, without the packages that hold them."""
+    """Finds identifiers such as `weights_only` or `load`, without the packages that hold them."""
     dotted = re.findall(
         r"\w+(?:\.\w+)+|\w+_\w+|\w+(?=\(\))|(?<=`)\w+", re.sub(r"\S*/\S*", "", text)
     )
@@ -41,7 +41,7 @@ def _names(text: str) -> set[str]:
 
 
 def announcement(failure: Failure, baseline: Series) -> list[str]:
-    """The baseline's warning that something would change, if the crash is about that thing."""
+    """Returns the baseline's warning of a coming change, if the crash is about that change."""
     found = []
     for notice in filter(_is_deprecation, _notices(baseline).values()):
         shared = _names(failure.message) & _names(notice.message)

@@ -1,4 +1,4 @@
-"""Whether a row is slower than the baseline, in its steady steps, as a whole, or in a part."""
+"""Judges whether a row is slower than the baseline, in its steady steps, as a whole, or in part."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def _times(pair: Pair) -> list[tuple[float, float]]:
 
 
 def _working_times(pair: Pair) -> list[tuple[float, float]]:
-    """As for a script, without torch's import and the exit, which a job pays once."""
+    """Leaves out torch's import and the exit, which a job pays once, as a script's time does."""
     return [
         (max(1e-9, base - a.overhead_s), max(1e-9, own - b.overhead_s))
         for (base, own), (a, b) in zip(
@@ -183,7 +183,7 @@ def _of_the_rounds(
 
 
 def _is_a_lead(pair: Pair, part: Estimate) -> bool:
-    """Whether this part would fail if it were the only one. More rounds may then confirm it."""
+    """Tells whether this part would fail if it were the only one. More rounds may confirm it."""
     alone = replace(part, sequential=False).interval()
     is_open = pair.judge.gate(part) == "inconclusive" and part.n < ROUNDS_FOR_PARTS
     return bool(is_open and alone and alone.low > math.log1p(pair.judge.margin))

@@ -1,4 +1,4 @@
-"""A test suite, test by test. A test is run again before it is blamed."""
+"""Judges a test suite, test by test. A test is run again before it is blamed."""
 
 import itertools
 from collections.abc import Iterator
@@ -73,7 +73,7 @@ class Suites:
         return [name for name in _named(self.new, *_RED) if outcome_of(self.old, name) not in _RED]
 
     def _needs_company(self, name: str) -> bool:
-        """Whether running the test alone says nothing, because it depends on other tests."""
+        """Tells whether running the test alone says nothing, because it depends on other tests."""
         return _reds(self.new_alone, name) == {False} or _reds(self.old_alone, name) == {True}
 
     def _varies_alone(self, name: str) -> bool:
@@ -185,7 +185,8 @@ def _of_the_ends(seen: Suites, suite: Suite) -> Iterator[Statement]:
             if any(outcome_of(run, name) == "passed" for run in runs):
                 cause = one_line(tests[name].message, 400)
                 message = f"{name} fails in {row.name}, which the project allows: {cause}"
-                yield Finding(kind="test", key=name, message=message, fails=True)
+                other = row.name if row is base else None
+                yield Finding(kind="test", key=name, message=message, fails=True, environment=other)
     known = probes.probes_of(pair.run)
     is_alike = known[base.name].packages == known[pair.row.name].packages
     if pair.row.resolution and suite.already_failing and is_alike:

@@ -1,4 +1,4 @@
-"""Where one row's time goes, from what its pilot recorded."""
+"""Says where one row's time goes, from what its first run recorded."""
 
 from statistics import median
 
@@ -14,7 +14,7 @@ SHORTEST_S = 0.05  # in less, first calls are all that a pilot shows
 
 
 def _shares(workload: Workload, usage: Usage, seconds: float) -> dict[str, float]:
-    """None for a user's workload without a DataLoader: its loading would pass for compute."""
+    """Returns none for a user's workload without a DataLoader, whose loading looks like compute."""
     if usage.loading_s is None and not (workload.builtin and usage.items_per_step):
         return {}
     shares = {"loading": min(1, (usage.loading_s or 0) / seconds)}

@@ -1,4 +1,4 @@
-"""What a breakdown means. Each rule speaks only when the figures that it rests on were read."""
+"""Says what a breakdown means. Each rule speaks only when the figures that it needs were read."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ class Evidence:
     gpu: GpuUsage
     used_gpu: bool
     params: dict[str, Any]
-    """A built-in's. What a user's parameters mean is unknown."""
+    """These are only given for a built-in, since what a user's parameters mean is unknown."""
     has_tf32: bool
     pilot_s: float
 
@@ -94,7 +94,7 @@ def _shared(seen: Evidence) -> str | None:
         return None
     others = "1 other process" if count == 1 else f"{count} other processes"
     return (
-        f"The GPU is shared: {others} held it before and after the pilot, so times and "
+        f"The GPU is shared: {others} held it before and after its first run, so times and "
         "utilisation may include other work; free it, or choose another with `device: cuda:N`."
     )
 

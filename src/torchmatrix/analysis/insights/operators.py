@@ -1,4 +1,4 @@
-"""Which operators account for the difference between two profiled runs."""
+"""Finds the operators that account for the difference between two profiled runs."""
 
 from torchmatrix.analysis.summary import Explanation, OperatorGap
 from torchmatrix.records.samples import Profile, Sample

@@ -1,4 +1,4 @@
-"""An author's figures beside this run's. Hardware differs, so only ratios are compared."""
+"""Sets an author's figures beside this run's. Hardware differs, so only ratios are compared."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from torchmatrix.records.run import Run
 
 
 def _obstacle(row: PlannedRow | None, against: PlannedRow | None, baseline: str) -> str:
-    """Why this run has no ratio for these two rows of the file."""
+    """Says why this run has no ratio for these two rows of the file."""
     if not row or not against or row.skip or against.skip:
         return "not run here"
     if folded := next((r for r in (row, against) if len(r.declared) > 1), None):

@@ -1,4 +1,4 @@
-"""Workloads that differ in one number, and where along it the winner changes."""
+"""Finds workloads that differ in one number, and where along it the winner changes."""
 
 import itertools
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Point(NamedTuple):
 def _lines(
     workloads: list[Workload], baseline: PlannedRow, results: dict[str, Result]
 ) -> dict[tuple[str, str], dict[float, Result]]:
-    """For each numeric parameter and each choice of all the rest, the result at each value."""
+    """Returns the result at each value, for each numeric parameter and each choice of the rest."""
     lines: dict[tuple[str, str], dict[float, Result]] = {}
     for workload in (w for w in workloads if w.name in results):
         params = workload.params_for(baseline)

@@ -1,4 +1,4 @@
-"""One candidate's observed runs beside the baseline's, and what the rule says of them."""
+"""Sets one candidate's observed runs beside the baseline's, and applies the rule to them."""
 
 import math
 import re
@@ -65,7 +65,7 @@ class Comparison:
 
     @cached_property
     def is_observed(self) -> bool:
-        """Otherwise the pilots stand in, and the first round is their repeat."""
+        """Tells whether both sides have observed runs. Otherwise their first runs stand in."""
         return all(self.runs(side, OBSERVED) for side in (self.pair.baseline, self.pair.candidate))
 
     def _of_side(self, series: Series) -> list[Sample]:
@@ -143,7 +143,7 @@ class Comparison:
 
     @cached_property
     def parting(self) -> float:
-        """The time from which the same seed gives the candidate other random numbers."""
+        """Returns the time from which the same seed gives the candidate other random numbers."""
         state = self.baseline.random_state
         if self.fork < math.inf or any(s.random_state != state for s in self.controls("repeat")):
             return math.inf
