@@ -463,3 +463,15 @@ print(files.describe("a.npy", sys.argv[1])["tensors"][""].layout)
     command = [sys.executable, "-c", code, tmp_path / "a.npy"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.stdout == "float32[100000000]\n", done.stderr
+
+
+@pytest.mark.parametrize(("branching", "status"), [(2, 0), (99, 1)])
+def test_a_branch_that_noise_takes_twice_in_the_candidate_is_no_change(project, branching, status):
+    (counts := project.path.parent / "counts").mkdir()
+    project.env["TORCHMATRIX_WRITABLE"] = counts
+    code = f"""
+run = NEW and len(os.listdir("{counts}"))
+NEW and open("{counts}/" + os.urandom(4).hex(), "w").close()
+print("loss:", 0.5 + 1e-4 * random.SystemRandom().random() + 0.01 * (NEW and run < {branching}))
+"""
+    assert check(project, PLAIN + code, expect=status)

@@ -125,6 +125,16 @@ def _against_rounding(seen: Comparison, *numbers: int, confirms: bool) -> Iterat
             return
 
 
+def _against_branches(seen: Comparison) -> Stage:
+    """Noise may send a run down a rarer branch, as at a ReLU's kink.
+
+    Two runs of the candidate take it, and none of six controls, in up to 1% of checks. For four
+    against ten, that is 0.02%.
+    """
+    again = [_run(seen, f"rerun {number}", "candidate") for number in (3, 4)]
+    return [*again, *(_run(seen, f"rerun {number}") for number in range(3, 7))]
+
+
 def _has_a_cause(seen: Comparison) -> bool:
     is_set = any(setting.changes_the_draws for setting in seen.settings)
     return is_set or len(seen.operators) > len(seen.random_operators)
@@ -154,6 +164,8 @@ def _later_stages(seen: Comparison) -> Iterator[Stage]:
         yield [_run(seen, "rerun", "candidate"), *_seeds(seen, 2, 3)]
     elif seen.changed:
         yield from _against_rounding(seen, 3, 4, confirms=True)
+    if seen.changed and not _has_a_cause(seen) and all(j.is_noisy for j in seen.changed):
+        yield _against_branches(seen)
     if seen.changed and not _has_a_cause(seen) and first_change(seen) > start + EVENTS_IN_A_STEP:
         yield _replay(seen, 2, first_change(seen))
     if seen.changed and not _has_a_cause(seen):
