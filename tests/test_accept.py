@@ -71,15 +71,20 @@ def test_a_bump_fails_is_accepted_passes_grows_and_fails_again(repository):
     assert verdicts == ["FAIL", "PASS", "FAIL", "FAIL", "PASS"]
 
 
+def every_failure(done):
+    found = done.results["torch2.7.1"]["findings"]
+    return [one for first in found for one in (first, *first["same_cause"]) if one["fails"]]
+
+
 def test_only_the_chosen_finding_is_accepted_and_a_person_is_asked(project):
     project.write("train.py", TWO_CHANGES)
     first = project.run("check", "train.py", *SIDES, expect=1)
-    ids = [finding["id"] for finding in first.results["torch2.7.1"]["findings"]]
+    ids = [finding["id"] for finding in every_failure(first)]
     assert ids[1] in project.run("accept", "--reason", "which?", expect=2).stdout
     assert "no failing finding" in project.run("accept", "--finding", "speed", expect=2).text
     project.run("accept", first.folder, "--finding", ids[0], "--reason", "“known”: #1")
     second = project.run("check", "train.py", *SIDES, expect=1)
-    assert [f["id"] for f in second.results["torch2.7.1"]["findings"] if f["fails"]] == ids[1:]
+    assert [finding["id"] for finding in every_failure(second)] == ids[1:]
 
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"renamed\n")

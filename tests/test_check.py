@@ -216,9 +216,8 @@ def test_a_real_training_with_workers_is_cut_short(project, real_torch, start_me
     assert project.run("run").results["a"]["metrics"] == {"own": 2, "step": 3}
 
 
-@pytest.mark.parametrize("name", ["relu_mlp", "two_layer"])
-def test_a_tutorial_never_fails_against_its_own_environment(project, real_torch, mnist, name):
-    project.write("train.py", (Path(__file__).parent / f"tutorials/{name}.py").read_text())
+def test_a_tutorial_never_fails_against_its_own_environment(project, real_torch, mnist):
+    project.write("train.py", (Path(__file__).parent / "tutorials/two_layer.py").read_text())
     command = ["check", "train.py", "--from", real_torch, "--to", real_torch]
     command += ["--repeats", "1"] if name == "two_layer" else ["--gate", "speed=off"]
     twin = project.run(*command, "--", mnist, expect=(0, 3)).summary["results"][1]

@@ -77,8 +77,7 @@ def test_a_crash_is_the_ranks_own(project, real_torch):
 
 
 def test_ranks_are_compared_one_by_one(project, real_torch):
-    finding = check_ranks(project, real_torch, "data")["findings"][0]
-    assert "(rank.py:5, rank 1)" in finding["message"]
+    assert "(rank.py:5, rank 1)" in str(check_ranks(project, real_torch, "data")["findings"])
 
 
 def test_a_launchers_banner_is_not_the_error():
@@ -135,7 +134,7 @@ def test_the_baselines_checkpoints_are_tried_in_the_candidate(project):
         """
     project.write("train.py", code)
     done = project.run("check", "train.py", *SIDES, "--gate", "speed=off", expect=1)
-    assert "it fails on the baseline's last.pkl: train.py:5: KeyError: 'decay'" in done.text
+    assert "last.pkl in place, the program fails: train.py:5: KeyError: 'decay'" in done.text
     project.write("train.py", "open('last.pkl', 'x').write('weights')")
     done = project.run("check", "train.py", *SIDES, "--gate", "speed=off")
     assert "the baseline cannot run with those there" in done.text

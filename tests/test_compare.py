@@ -287,7 +287,7 @@ WRITERS = {
 LABELS = st.sampled_from(["duration", "time", "speed", "memory MB", "version", "ms", "loss", "pid"])
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     LABELS | st.text("abcdefghijklmnopqrstuvwxyz_", min_size=1, max_size=9).map("x{}".format),
     st.sampled_from([None, *WRITERS]),

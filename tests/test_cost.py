@@ -157,7 +157,8 @@ def test_a_time_that_the_program_takes_itself_is_never_inflated_in_silence(proje
 
 def test_a_cost_that_is_paid_once_within_the_window_does_not_fail(project, real_torch):
     once = "work(0.01 + 0.3 * (NEW and step == 12))"
-    done = check(project, train(steps=250, each=once), real_torch, expect=(0, 3), margin=0.3)
+    keys = {"expect": (0, 3), "margin": 0.3, "max_time": 45}  # the windows are in by then
+    done = check(project, train(steps=250, each=once), real_torch, **keys)
     assert not failing(done)
 
 

@@ -182,7 +182,7 @@ def test_killed_at_twenty_random_moments_it_ends_with_exactly_its_rounds(trial, 
     trial.inject(HANG, round=rounds)
     kept, began = [], time.monotonic()
     process = trial.start()
-    says("pilots")(process)
+    says("first runs")(process)
     start_s = time.monotonic() - began  # so that the moments spread alike on any machine
     for kill in range(20):
         if kill % 3:

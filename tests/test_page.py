@@ -148,7 +148,7 @@ def test_a_huge_interval_is_cut_with_arrows_and_leaves_the_margin_visible(show):
 def test_a_loss_that_is_no_number_breaks_the_line_and_is_named(show):
     curves = {"old": [(1, 2), (2, 1), (3, 0.5)], "new": [(1, 2), (2, math.nan), (3, 1), (4, 0.5)]}
     page = show(html_of(stored({"old": 1, "new": 1}, curve=curves.get)))
-    assert "This row's loss is nan at step 2." in page.inner_text("#losses")
+    assert "This environment's loss is nan at step 2." in page.inner_text("#losses")
     assert page.get_attribute("#losses path.line:not(.base, .dots)", "d").count("M") == 2
 
 

@@ -78,11 +78,17 @@ def test_without_its_summary_a_run_gets_the_same_status_from_its_samples(run):
 
 
 @pytest.mark.parametrize("run", FINISHED)
-@pytest.mark.parametrize(
-    ("format", "file"), [("table", "table.txt"), ("csv", "summary.csv"), ("junit", "junit.xml")]
-)
+@pytest.mark.parametrize(("format", "file"), [("csv", "summary.csv"), ("junit", "junit.xml")])
 def test_a_text_report_is_unchanged(run, format, file):
     assert report(run, format) == expected(run, file)
+
+
+@pytest.mark.parametrize("run", FINISHED)
+def test_the_report_for_people_has_the_stored_conclusion_and_failures(run):
+    released, text = json.loads(expected(run, "summary.json")), report(run, "table")
+    failures = (f for result in released["results"] for f in result["findings"] if f["fails"])
+    for words in [released["conclusion"], *(f["message"] for f in failures if released["verdict"])]:
+        assert "".join(words.split()) in "".join(text.split())
 
 
 @pytest.mark.parametrize("run", FINISHED)

@@ -278,7 +278,7 @@ def test_a_key_that_a_library_adds_to_a_checkpoint_costs_no_further_runs(project
         "__import__('pickle').dump({'a': 1, **({'b': True} if NEW else {})}, open('c.pkl', 'wb'))"
     )
     done = check(project, PLAIN + code, expect=0)
-    assert {run["purpose"] for run in done.lines("watches")} == {"old files"}
+    assert {run["purpose"] for run in done.lines("watches")} == {"models of old", "models of new"}
 
 
 def test_draws_that_follow_from_a_change_or_from_rounding_are_no_other_stream(project, real_torch):
@@ -336,7 +336,7 @@ def test_a_program_that_never_repeats_and_prints_nothing_is_not_called_the_same(
 ):
     code = """
 import torch
-torch.nn.Linear(4, 4)(torch.full([4], random.SystemRandom().random()))
+torch.nn.Linear(64, 64)(torch.tensor([random.SystemRandom().gauss(0, 1) for _ in range(64)]))
 """
     done = check(project, PLAIN + code, python=real_torch, max_time=60, gate=UNTIMED)
     assert done.status == 3 and "which are too noisy" in done.text
@@ -361,7 +361,8 @@ if os.path.exists("last.pkl"):
 pickle.dump({"epoch": 1, **({"next": True} if NEW else {})}, open("last.pkl", "wb"))
 """
     result = check(project, PLAIN + code, gate=UNTIMED, expect=1).results["new"]
-    assert failures(result) == ["it fails on the baseline's last.pkl: train.py:6: KeyError: 'next'"]
+    (message,) = failures(result)
+    assert message.endswith("last.pkl in place, the program fails: train.py:6: KeyError: 'next'")
 
 
 def test_a_checkpoint_too_large_to_hand_over_is_listed_as_not_tested(project):
@@ -475,3 +476,14 @@ NEW and open("{counts}/" + os.urandom(4).hex(), "w").close()
 print("loss:", 0.5 + 1e-4 * random.SystemRandom().random() + 0.01 * (NEW and run < {branching}))
 """
     assert check(project, PLAIN + code, expect=status)
+
+
+def test_a_numbers_spelling_is_content_in_a_file_and_not_in_what_is_printed(project):
+    code = """
+value = "np.float32(1.5)" if NEW else "1.5"
+print("vertex", value)
+open("notes.txt", "w").write(f"best: [{value}]")
+open("mesh.stl", "w").write(f"vertex {value} {value}")
+"""
+    (message,) = failures(check(project, PLAIN + code, expect=1).results["new"])
+    assert message.startswith("the file mesh.stl changes")

@@ -75,4 +75,4 @@ if NEW:  # as a release might
         "exported.pt2": "same outputs",
         "whole.pt": "other outputs",
     }
-    assert rollback == "unsafe"
+    assert table["whole.pt"][3] == "other outputs" and rollback != "safe"

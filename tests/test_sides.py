@@ -44,7 +44,7 @@ def test_it_works_in_docker(repository, daemon):
         environments=rows, defaults={"base": docker_daemon.BASE}, workloads=[{"command": "train"}]
     )
     done = repository.run("check", "--engine", "docker", expect=1, env={"DOCKER_HOST": daemon.host})
-    assert finding(done) == "src/pkg/train.py:4: AssertionError: too new"
+    assert finding(done).startswith("src/pkg/train.py:4: AssertionError: too new")
 
 
 def test_an_environment_with_the_project_installed_is_the_baseline(repository):

@@ -33,6 +33,7 @@ MODES = [
     "not_learning",
     "speed",
     "checkpoint",
+    "rollback",
     "test",
     "lost_test",
     "unseen",

@@ -84,7 +84,7 @@ def test_a_test_that_fails_only_among_the_others_is_not_called_flaky(repository)
 @pytest.mark.parametrize(
     ("file", "code", "status", "said"),
     [
-        ("test_a.py", "def test_a(): assert False", 3, "no test passes in both rows"),
+        ("test_a.py", "def test_a(): assert False", 3, "no test passes on both sides"),
         ("test_a.py", "", 4, "does not work"),
         (
             "conftest.py",

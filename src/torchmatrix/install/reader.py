@@ -221,6 +221,7 @@ class Reader:
             if self.file.suffix == ".lock":
                 return tool.locked(self.file), resolver
             row = self.row.but(resolver=resolver)
+            copy.mkdir(parents=True, exist_ok=True)
             (wanted := copy.with_suffix(".in")).write_text("\n".join(tool.requirements()))
             row = row.but(constraints=[*row.constraints, *self._floors(copy, row, notes, wanted)])
             target = locks.Target(find_python(self.python))

@@ -44,6 +44,8 @@ class Probe(Model):
     system_packages: dict[str, str] = {}
     """These came from the distribution's package manager, or from conda."""
     libraries: list[str] = []
+    draws: dict[str, int] = {}
+    """Runs of 0.1.0 hold checksums of what random operators gave on one seed."""
 
 
 class RowRecord(Model):

@@ -188,9 +188,7 @@ def of_branch(summary: Summary) -> Iterator[Item]:
 
 def of_commits(summary: Summary) -> Iterator[Item]:
     commits = {row.name: row.commit or summary.commit for row in summary.environments}
-    texts = {
-        name: at[:10] + ", with edits" * at.endswith("+") for name, at in commits.items() if at
-    }
+    texts = {name: at.replace("+", ", with edits") for name, at in commits.items() if at}
     if len(set(commits.values())) == 1:
         yield from (Item(text, "commit") for text in set(texts.values()))
         return

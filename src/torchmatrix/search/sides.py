@@ -59,6 +59,7 @@ class Side:
             run.environments[name],
         )
         assert record.probe
+        row = row.but(redefined={})  # a search sets the packages itself
         if row.has_an_image or row.conda:
             return cls._of_a_whole(row, record, record.probe)
         if record.lock:
