@@ -94,7 +94,7 @@ def test_only_the_chosen_finding_is_accepted_and_a_person_is_asked(project):
     third = project.run("check", "train.py", *SIDES, "--out", first.folder, "--resume")
     assert "apart from 2 accepted findings" in third.text
     compared = project.run("report", second.folder, third.folder).text
-    assert "verdict FAIL -> PASS" in compared and "accepted, numbers text labels.txt" in compared
+    assert "verdict FAIL -> PASS" in compared and "accepted, numbers text stdout" in compared
 
 
 def test_an_accepted_crash_passes_and_is_never_called_safe(project):

@@ -219,7 +219,7 @@ def test_a_real_training_with_workers_is_cut_short(project, real_torch, start_me
 def test_a_tutorial_never_fails_against_its_own_environment(project, real_torch, mnist):
     project.write("train.py", (Path(__file__).parent / "tutorials/two_layer.py").read_text())
     command = ["check", "train.py", "--from", real_torch, "--to", real_torch]
-    command += ["--repeats", "1"] if name == "two_layer" else ["--gate", "speed=off"]
+    command += ["--repeats", "1"]
     twin = project.run(*command, "--", mnist, expect=(0, 3)).summary["results"][1]
     assert (
         twin["findings"] == []

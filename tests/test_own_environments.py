@@ -19,7 +19,7 @@ COPY . /app
 RUN test ! -e /app/secret.txt && python3 -m venv --without-pip /env
 RUN for pin in $(cat /app/requirements.txt); do \\
     python3 -m zipfile -e /app/wheels/$(echo $pin | sed s/==/-/)-*.whl /env/lib/python3.11/site-packages; done
-ENV PATH=/env/bin:$PATH
+CMD ["/env/bin/python", "work.py"]
 FROM deployed AS broken
 RUN echo no such compiler && false
 """  # noqa: E501
@@ -56,7 +56,9 @@ def test_bisect_names_the_package_between_two_images_or_says_that_it_is_none(ima
     assert culprits(done) == [("shapes", "2.0", "3.0", "work.py", 2)]
 
     shapes.write("requirements.txt", "shapes==4.0\nunits==1.0\n")
-    shapes.write("Dockerfile", DOCKERFILE.replace("ENV ", "RUN dpkg -r python3-venv\nENV SCALE=2 "))
+    shapes.write(
+        "Dockerfile", DOCKERFILE.replace("CMD", "RUN dpkg -r python3-venv\nENV SCALE=2\nCMD")
+    )
     done = image("bisect", "--from", "HEAD:Dockerfile", "--to", "Dockerfile")
     assert not culprits(done)
     assert "outside the Python packages, in the image: python3-venv (system) 3.11" in done.text

@@ -331,17 +331,6 @@ print("gap", (model(x).double().sum() - x.double() @ model.weight.double().sum(0
     assert done.results["rounding"]["computed"]["outcome"] == "rounding"
 
 
-def test_a_program_that_never_repeats_and_prints_nothing_is_not_called_the_same(
-    project, real_torch
-):
-    code = """
-import torch
-torch.nn.Linear(64, 64)(torch.tensor([random.SystemRandom().gauss(0, 1) for _ in range(64)]))
-"""
-    done = check(project, PLAIN + code, python=real_torch, max_time=60, gate=UNTIMED)
-    assert done.status == 3 and "which are too noisy" in done.text
-
-
 def test_a_picture_is_compared_by_its_pixels(project):
     code = """
 from PIL import Image

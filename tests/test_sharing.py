@@ -132,7 +132,7 @@ def test_a_container_has_no_privileges_and_only_what_was_declared(contained):
     assert writable.endswith("/tm-homes/models")
     assert "PASSED" not in " ".join(container["Config"]["Env"])  # `docker inspect` shows these
 
-    log = (contained.out / "logs/work-a-pilot.log").read_text()
+    log = (contained.out / "logs/work-a-first.log").read_text()
     assert "CapEff:\t0000000000000000" in log and "NoNewPrivs:\t1" in log
     assert log.count("Read-only file system") == 4 and ".sock" not in log
     assert "PASSED=on" in log and "UNDECLARED" not in log and "DOCKER_HOST" not in log

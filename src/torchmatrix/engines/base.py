@@ -33,6 +33,9 @@ class Environment(Pins):
     """Activating it sets these."""
     overlay: str | None = None
     """The packages in this folder go before its own."""
+    workdir: str = ""
+    started_from: list[str] = []
+    """Its image's own command runs programs from the `bin` of these folders."""
     built_on: str | None = None
     """This is the base image that its Dockerfile names."""
     folders: list[Path] = []

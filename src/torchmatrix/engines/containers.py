@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,14 @@ for name in python{minor} python3 python; do
 platform.python_version(), os.path.realpath(sys.executable)))' 2>/dev/null
 done; true
 """
+# An image need not put its virtual environment on the PATH.
+_FIND_PYTHON = """
+usual=$(command -v python || command -v python3 || echo python)
+for place in {places}; do
+    if [ -f "$place/pyvenv.cfg" ]; then exec "$place/bin/python" "$@"; fi
+done
+exec "$usual" "$@"
+"""
 
 
 def place_of(name: str) -> str:
@@ -43,8 +52,9 @@ def supervisor_argv(environment: Environment) -> list[str]:
     args = ["-E", place_of("bench"), "supervisor"]
     if environment.python:
         return [environment.python, *args]
-    find = 'exec "$(command -v python || command -v python3 || echo python)" "$@"'
-    return ["/bin/sh", "-c", find, "sh", *args]
+    places = [*map(shlex.quote, environment.started_from), '"${usual%/bin/*}"']
+    places += [shlex.quote(f"{environment.workdir}/{name}") for name in (".venv", "venv", ".")]
+    return ["/bin/sh", "-c", _FIND_PYTHON.format(places=" ".join(places)), "sh", *args]
 
 
 def user_variables() -> dict[str, str]:
@@ -140,4 +150,5 @@ def with_overlay(
         return own
     mounted = fit(row, root, pins, own.image or "", shell).mounted(own.engine, own.image or "")
     overlay = f"{PREFIX}/env/lib/python{row.python}/site-packages"
-    return mounted.but(python=None, overlay=overlay, pulled=own.pulled)
+    keys = mounted.model_dump(include={"key", "lock", "folders", "mounts"})
+    return own.but(overlay=overlay, **keys)

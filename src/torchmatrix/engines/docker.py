@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import socket
 import struct
 import threading
@@ -121,7 +122,7 @@ class DockerEngine:
             base, pulled, notes = containers.obtain_base(row, pins, self.images.obtain)
             shell = functools.partial(self.shell, base)
             if row.image:
-                own = Environment(engine=self.name, key=base[-16:], image=base, pulled=pulled)
+                own = self._ready_made(base, pulled)
                 return containers.with_overlay(own, row, self.root, pins, shell)
             fitted = containers.fit(row, self.root, pins, base, shell)
             image = self.images.with_compiler(base, row.name) if fitted.needs_compiler else base
@@ -135,8 +136,18 @@ class DockerEngine:
         build = dockerfiles.Build.of(row, self.root)
         is_kept = pins.pulled and self.images.has(pins.pulled)
         image = pins.pulled if pins.pulled and is_kept else build.run(self.daemon)
+        return self._ready_made(image, image).but(built_on=build.base)
+
+    def _ready_made(self, image: str, pulled: str | None) -> Environment:
+        config = (self.images.inspect(image) or {}).get("Config") or {}
+        command = " ".join([*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])])
         return Environment(
-            engine=self.name, key=image[-16:], image=image, pulled=image, built_on=build.base
+            engine=self.name,
+            key=image[-16:],
+            image=image,
+            pulled=pulled,
+            workdir=config.get("WorkingDir") or "",
+            started_from=re.findall(r"(?<!\S)(/\S+)/bin/", command),
         )
 
     def _baked(self, image: str, fitted: containers.Fitted, row: str) -> str | None:

@@ -21,6 +21,8 @@ _REFUSAL = re.compile(
     "Permission denied|Read-only file system|Value too large|cross-device|cannot be opened"
     "|resource busy|exit status"
 )
+# A server goes on after an error, so what it logs next is no part of the message.
+_AFTER_AN_ERROR = r"(?s)\A(.*Traceback \(most recent call last\):\n(?: [^\n]*\n)+[^\n]*\n).*"
 _NO_COMPILER = re.compile(
     r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file"
 )
@@ -74,7 +76,7 @@ def _of_a_service(entry: Entry) -> Failure | None:
     """Where the server has a traceback, the client's own only follows from it."""
     service = entry.answer.record.get("service", {})
     log = _as_logged(service.get("log", ""), entry)
-    cause, where = output.error(log)
+    cause, where = output.error(re.sub(_AFTER_AN_ERROR, r"\1", log))
     has_raised = where or "Traceback (most recent call last)" in log
     if not (error := service.get("error")) and not has_raised:
         return None

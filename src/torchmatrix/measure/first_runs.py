@@ -110,7 +110,7 @@ class FirstRuns:
     ) -> tuple[Runs, str]:
         """Returns the runs, and what keeps this cut from working."""
         name, settings = self.passes.workload.name, self.passes.settings
-        progress.say(f"{name}: in every row, its loops end after {cut.count} {cut.kind}")
+        progress.say(f"{name}: on every side, its loops end after {cut.count} {cut.kind}")
         end_s = max(settings.limit_s / LONGEST_ENDS_IN_MAX_TIME, MIN_LONGEST_S)
         timeout = min(steps_s + end_s, settings.timeout)
         trial = replace(self, passes=replace(self.passes, settings=settings.but(timeout=timeout)))

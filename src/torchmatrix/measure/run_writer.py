@@ -29,7 +29,11 @@ class RunWriter:
         purpose = sample.purpose if stage == "watches" else ""
         is_logged = taken.log or stage != "watches"
         if sample.failure or (is_logged and (stage != "samples" or sample.round == 1)):
-            step = f"round{sample.round}" if sample.round else purpose or stage[:-1]
+            step = (
+                f"round{sample.round}"
+                if sample.round
+                else purpose or stage[:-1].replace("pilot", "first")
+            )
             log = self.folder.write_log(taken.log, *names, step.replace(" ", "-"))
             if sample.failure:
                 if not purpose:  # the report says what the failure of a further run means
