@@ -31,7 +31,8 @@ _MEASURED_WORD = re.compile(
 _BARE_NAN = re.compile(r"(?i)\b(\w*loss) (nan|inf)\b")
 _LOGGED = re.compile(r"(?m)^(\[rank\d+\]:)?\[?[WIEF]\d*[ \]].*|^.*%\|.*")
 _WARNING = re.compile(r"(?m)^(?:(\S.*?):(\d+): |\[W[^\]\n]*\] )(\w*Warning): (.+)")
-_FRAME = re.compile(r'(?m)^[ |]+File "([^"/<][^"]*)", line (\d+)')
+# Cython gives a library's own files by relative paths, like the project's.
+_FRAME = re.compile(r'(?m)^[ |]+File "([^"/<][^"]*(?<!\.pyx)(?<!\.pxi))", line (\d+)')
 _TRACEBACK = re.compile(r"(?m)^Traceback \(most recent call last\):\n")
 _IGNORED = re.compile(r"(?m)^Exception ignored.*\n+")
 _RANK = re.compile(r"(?m)^--- (rank \d+) ---\n")
