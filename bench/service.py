@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import socket
+import statistics
 import subprocess
 import sys
 import time
@@ -28,8 +29,10 @@ MAX_IDLE_S = 30
 """A server that neither works nor writes for this long is not starting any more."""
 IDLE_CPU_SHARE = 0.03
 GRACE_S = 10
-REQUESTS_IN_A_TURN = 8
+REQUESTS_IN_A_TURN = 5
 WARM_UP_REQUESTS = 3
+TIMED_REQUESTS, MAX_PASSES, MAX_REPEATING_S = 240, 20, 2
+CACHED_SHARE = 0.6
 STILL_STARTING = (b"502", b"503")
 
 
@@ -44,7 +47,7 @@ def _tell(event: bytes) -> None:
         go.read(1)
 
 
-def _start(words: list[str], port: int, log: IO[bytes] | None) -> subprocess.Popen[bytes]:
+def _start(words: list[str], port: int, log: IO[bytes] | int | None) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [
             "/bin/sh",
@@ -72,6 +75,7 @@ class Service:
         with open(in_scratch("server"), "wb") as log:
             self.server = _start(command, self.port, log)
         self.pauses: list[float] = []
+        self.paused_s = 0.0
         self.cold: set[int] = set()
 
     def _require_server(self, when: str) -> None:
@@ -109,6 +113,7 @@ class Service:
             self.pauses.append(time.monotonic())
             self.cold.add(count)
             _tell(b"turn\n")
+            self.paused_s += time.monotonic() - self.pauses[-1]
 
     def _send_requests(self, port: int) -> None:
         with open(self.job.target, "rb") as file:
@@ -127,17 +132,48 @@ class Service:
     def _left_s(self) -> float:
         return max(0.01, self.deadline - time.monotonic())
 
-    def run_client(self, words: list[str], port: int) -> int:
+    def _run_client(self, words: list[str], port: int, log: int | None = None) -> int:
         try:
-            status = _start(words, port, None).wait(self._left_s()) if words else 0
-            if not words:
-                self._send_requests(port)
+            if words:
+                return _start(words, port, log).wait(self._left_s())
+            self._send_requests(port)
         except (subprocess.TimeoutExpired, socket.timeout):
             raise ServiceError("the client still waited at the end of `timeout`") from None
+        return 0
+
+    def run_client(self, words: list[str], port: int) -> int:
+        status = self._run_client(words, port)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.server.wait(0.5 if status else 0)  # it may be on its way down
         self._require_server("while it served")
         return status
+
+    def repeated(self, words: list[str], relay: Relay, took_s: float) -> list[tuple[str, float]]:
+        """Times further passes of a short client, since a server takes far longer to start.
+
+        They count only if they are like the first, which they are not if the server has a cache.
+        """
+        count, first = len(relay.exchanges), self._latencies(relay, 0)
+        passes = min(MAX_PASSES, TIMED_REQUESTS // count, int(MAX_REPEATING_S / took_s))
+        if any(self._run_client(words, relay.port, subprocess.DEVNULL) for _ in range(passes)):
+            return []
+        statuses = [exchange.received[9:12] for exchange in relay.exchanges]
+        is_alike = sorted(statuses[:count] * (passes + 1)) == sorted(statuses)
+        if not (is_alike and first and (later := self._latencies(relay, count))):
+            return []
+        before, after = (statistics.median(s for _, s in own) for own in (first, later))
+        return later if after > CACHED_SHARE * before else []
+
+    def _latencies(self, relay: Relay, start: int) -> list[tuple[str, float]]:
+        places = range(start, len(relay.exchanges))
+        warm = [n for n in places if n >= WARM_UP_REQUESTS and n not in self.cold]
+        calls = (answers.call_of(relay.exchanges[n]) for n in (warm if len(warm) > 2 else places))
+        return [
+            (call.route, call.exchange.ended - call.exchange.began)
+            for call in calls
+            if call and call.status
+            if not any(call.exchange.began < pause < call.exchange.ended for pause in self.pauses)
+        ]
 
     def log(self) -> str:
         capture = Capture()
@@ -169,19 +205,11 @@ class Service:
             )
         if relay.room < 0:
             raise ServiceError("over 200 MB passed between the client and the server. Send less")
-        every = [answers.call_of(exchange) for exchange in relay.exchanges]
-        calls = [call for call in every if call]
+        calls = [*filter(None, map(answers.call_of, relay.exchanges))]
         if calls and not any(0 < call.status < 400 for call in calls):
             first = f"{calls[0].request} got {calls[0].status or 'no answer'}"
             raise ServiceError(f"the server refused every request: {first}")
-        is_warm = [n >= WARM_UP_REQUESTS and n not in self.cold for n in range(len(every))]
-        timed = [
-            (call.route, call.exchange.ended - call.exchange.began)
-            for call, counts in zip(every, is_warm if sum(is_warm) > 2 else [True] * len(every))
-            if call and call.status and counts
-            if not any(call.exchange.began < pause < call.exchange.ended for pause in self.pauses)
-        ]
-        found: dict[str, Any] = {"requests": len(calls), "latencies": timed}
+        found: dict[str, Any] = {"requests": len(calls), "latencies": self._latencies(relay, 0)}
         working = {call.route for call in calls if 0 < call.status < 400}
         found["refused_routes"] = {c.route: c.status for c in calls if c.route not in working}
         if self.job.reads_files and calls:
@@ -202,8 +230,11 @@ def main() -> None:
         record["startup_s"] = time.monotonic() - service.began
         _tell(b"warm\n")
         relay = Relay(service.port, service.between_requests)
-        if not (status := service.run_client(sys.argv[3 + count :], relay.port)):
+        words, began = sys.argv[3 + count :], time.monotonic()
+        if not (status := service.run_client(words, relay.port)):
+            took_s = time.monotonic() - began - service.paused_s
             record.update(service.record(relay))
+            record["latencies"] += [] if job.watched else service.repeated(words, relay, took_s)
     except ServiceError as error:
         status, record["error"] = 1, str(error)
     record["log"] = service.log()

@@ -22,6 +22,7 @@ from torchmatrix.records.samples import Failure, LoadedModel, Sample
 
 RECORDING = {"models": "hand over"}
 PROGRAM, READER = "the program, with them in place", "the reader"
+BY_CHANCE = "other random numbers"
 MAX_LAYOUTS = 6
 MIN_ATOL = 1e-6
 """No control shows the rounding of a loaded model, so an output near zero gets this much."""
@@ -124,7 +125,8 @@ class Exchange:
         ).all()
         results = [judgement for judgement in judgements.values() if judgement.key.is_result]
         if changes := [difference for j in results for difference in j.changed]:
-            return _of_differences(changes)
+            is_by_chance = own.random_state != other.random_state
+            return Outcome(BY_CHANCE) if is_by_chance else _of_differences(changes)
         has_outputs = own.files or (own.printed or {}).get("stdout", "").strip()
         return Outcome("same outputs" if has_outputs else "loads")
 
@@ -255,6 +257,8 @@ def _compare(pair: Pair) -> Iterator[Statement]:
             else "no file was saved for it, or over 500 MB"
         )
         yield Untested(f"the reader: {why}", blocks=True)
+    if READER in table and table[READER]["baseline", "candidate"].word == BY_CHANCE:
+        yield Untested("the reader's outputs: its seed gives it other random numbers on each side")
     if table:
         keys = ("name", "old_in_old", "old_in_new", "new_in_old", "new_in_new")
         rows = (
