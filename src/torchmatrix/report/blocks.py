@@ -61,8 +61,7 @@ def _latency_table(summary: Summary, results: list[Result]) -> Table:
     rows = [
         {
             "environment": result.environment,
-            "rounds": str(result.n),
-            "requests": str(own.requests),
+            "n": str(result.n),
             "median ms": figure(own.median_s * 1e3, 3),
             "ratio [95%]": interval(result),
             "slowest 5% ms": figure(own.tail_s and own.tail_s * 1e3, 3),
@@ -74,7 +73,7 @@ def _latency_table(summary: Summary, results: list[Result]) -> Table:
         for result in results
         if (own := result.latency)
     ]
-    return Table.of(rows, numeric=range(1, 7))
+    return Table.of(rows, numeric=range(1, 6))
 
 
 def speed_word(summary: Summary, ratio: Ratio) -> str:
