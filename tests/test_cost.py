@@ -192,4 +192,4 @@ def test_a_librarys_clock_runs_fast_although_torch_imports_that_library(project,
     """As with tqdm, `torch.autograd.profiler` takes its clock before the program starts."""
     after = "from torch.autograd.profiler import perf_counter_ns as now; print('t', now() / 1e9)"
     done = check(project, train(each="pass", after=after), real_torch, gate=UNTIMED)
-    assert not done.lines() and "too noisy" not in done.text
+    assert not done.lines() and "from run to run" not in done.text

@@ -82,7 +82,7 @@ size = open("/proc/self/statm").read().split()[1]
 print("loss 0.5 in", (datetime.now() - began).total_seconds(), "with", size, "on", began)
 """
     done = check(project, PLAIN + code, gate=UNTIMED, expect=0)
-    assert "Readings of the clock or the machine, and no results: in, with and on" in done.text
+    assert "Left out, as readings of the clock or the machine: in, with and on" in done.text
 
 
 def test_a_timer_passes_and_an_unseeded_shift_does_not(project):

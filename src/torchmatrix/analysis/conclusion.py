@@ -59,6 +59,8 @@ def _of_a_pass(baseline: str, candidates: list[Result]) -> str:
     counts = Counter("accepted" if finding.accepted else "reported" for finding in waived)
     known = listed(f"{count} {how} finding{'s' * (count > 1)}" for how, count in counts.items())
     claim = f"{rows} can replace {baseline}{f', apart from {known}' if known else ''}."
+    if any(result.models and result.models.rollback == "unsafe" for result in candidates):
+        claim += " A rollback is unsafe."
     if any(r.computed and r.computed.outcome == "not-observed" for r in candidates):
         return f"No computed result was observed. In the rest, {claim}"
     return f"In what was tested, {claim}"

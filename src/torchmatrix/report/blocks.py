@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from torchmatrix.analysis.checks.results import IDENTICAL
 from torchmatrix.analysis.insights.operators import OUTSIDE
 from torchmatrix.analysis.summary import Explanation, Finding, Ratio, Result, Summary
 from torchmatrix.basics.data import grouped
@@ -227,7 +228,9 @@ def of_findings(summary: Summary, folder: Path) -> Iterator[Block]:
                 yield _finding(finding, result.log, bool(summary.verdict), folder)
             if rest := alike[MAX_FINDINGS_OF_A_KIND:]:
                 yield Item(f"and {len(rest)} more, in summary.json", kind)
-        yield from (Item(note, "note") for note in result.notes)
+        # Under a failure, that would read as its denial.
+        notes = (n for n in result.notes if n != IDENTICAL or result.gate != "fail")
+        yield from (Item(note, "note") for note in notes)
 
 
 def _share(share: float | None) -> str:
@@ -368,12 +371,17 @@ def _of_a_run(summary: Summary, folder: Path) -> list[Iterable[Block]]:
     ]
 
 
+def _are_twins(summary: Summary) -> bool:
+    return all(row.ran and not row.differences for row in summary.environments)
+
+
 def _of_a_check(summary: Summary, folder: Path) -> list[Iterable[Block]]:
     """The verdict, its cause and the next command come first, and then what they rest on."""
     return [
         [Heading(f"{(summary.verdict or '').upper()}. {summary.conclusion}")],
         of_branch(summary),
         of_open(summary),
+        [Item("both sides have the same packages and commit", "note")] * _are_twins(summary),
         of_remedy(summary, folder),
         grids.of_support(summary),
         of_failures(summary, folder),

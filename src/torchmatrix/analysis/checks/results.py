@@ -14,6 +14,7 @@ from torchmatrix.basics.text import listed, suggestion
 from torchmatrix.compare.trace import COUNT, METRICS, TENSORS, WORK
 
 MAX_PLOTTED = 200
+IDENTICAL = "All that was compared is identical."
 _BY_A_TIE = ", because rounding changed which token was chosen, as it does in the baseline's reruns"
 
 
@@ -61,7 +62,7 @@ def _outcome(seen: Comparison, said: list[Statement]) -> tuple[ResultsOutcome, s
         return "not-observed", ""
     differences = [d for j in seen.results for d in j.differences if d.relative < math.inf]
     if not differences:
-        return "identical", "All that was compared is identical."
+        return "identical", IDENTICAL
     first = min(differences, key=lambda d: (d.key.source != TENSORS, d.before.time))
     largest = max(difference.relative for difference in differences)
     start = f"at {first.relative:.2g}, in {findings.described(seen, first)}"

@@ -80,7 +80,9 @@ def _of_tensors(seen: Comparison, is_explained: bool) -> Finding:
     largest = Size.of(drift, noise=drift / 2)  # another CPU drifts otherwise
     sizes = {f"first distance, in {first.key.name}": start, "largest distance": largest}
     message = f"the results diverge at {described(seen, first)}: {how_far(first)}"
-    hint = f"No replayed operator accounts for it. {_HINTS.get(first.key.label, '')}".strip()
+    hint = (
+        f"No operator of torch was found to be the cause. {_HINTS.get(first.key.label, '')}".strip()
+    )
     return failing("tensors", message, sizes).but(details=[] if is_explained else [hint])
 
 

@@ -152,7 +152,7 @@ class OverSeeds:
             fails = False
             verdict = f"It is harmless as far as {len(self.rounds)} seeds show: {bounds}."
         else:
-            verdict = "No number follows them, so seeds cannot show that to be harmless."
+            verdict = "No reported result depends on them, so it is unknown whether that matters."
         message = "the same seed now produces different random numbers"
         if operators := seen.random_operators:
             message += f", in {listed(map(causes.with_line, operators))}"

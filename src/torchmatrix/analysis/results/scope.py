@@ -92,7 +92,7 @@ def remarks(seen: Comparison) -> Iterator[str]:
         yield f"The baseline does not repeat itself, so its results were compared with {mode}."
     timers = (j.key for j in seen.results if j.is_timer and isinstance(j.key.part, int))
     if names := dict.fromkeys(findings.described(seen, key) for key in timers):
-        yield f"Readings of the clock or the machine, and no results: {listed(names)}."
+        yield f"Left out, as readings of the clock or the machine: {listed(names)}."
 
 
 def _lesser_gaps(seen: Comparison) -> Iterator[str]:
@@ -116,7 +116,7 @@ def _lesser_gaps(seen: Comparison) -> Iterator[str]:
     asked = {judgement.key for judgement in over_seeds.wanted(seen)}
     noisy = (j.key for j in seen.noisy if j.key not in asked and j.key.source != TENSORS)
     if names := dict.fromkeys(findings.described(seen, k) for k in noisy if k.part != BYTES):
-        yield f"what is too noisy to compare on one seed: {listed(names)}"
+        yield f"what changes from run to run: {listed(names)}"
     if count := max((sample.calls_left_out for sample in seen.replays), default=0):
         yield f"the replay of {counted(count, 'operator call')}, which could not be run again"
 
