@@ -58,6 +58,7 @@ class Clock:
         self.pid = os.getpid()
         self.torch: Any = None
         self.record: dict[str, Any] = {"steps": 0}
+        self.new_seed: int | None = None
         self.started: float | None = None
         self.made = time.monotonic()
         self.observing_s = self.observing_cpu_s = 0.0
@@ -102,12 +103,12 @@ class Clock:
     def follow_imports(self) -> None:
         """Seeds each generator as its module is imported, and attaches the instruments to torch."""
         random.seed(self.seed)
-        entropy = random.Random(self.seed)
+        entropy = self.entropy = random.Random(self.seed)
         os.register_at_fork(  # each child goes its own way
             after_in_child=lambda: entropy.seed(entropy.getrandbits(128)),
             after_in_parent=entropy.random,
         )
-        after_import("numpy.random", lambda module: self._seed_numpy(module, entropy))
+        after_import("numpy.random", self._seed_numpy)
         after_import("torch", self._attach)
         if self.job.ends_loops:
             from . import loops, rewriting  # late, since few samples need their imports
@@ -118,16 +119,27 @@ class Clock:
             for name in ("torch", "torch._dynamo"):
                 during_import(name, _without_collecting)
 
-    def _seed_numpy(self, module: Any, entropy: random.Random) -> None:
+    def reseed(self, seed: int) -> None:
+        """Also holds for a generator that is imported later, as NumPy 2's is on its first use."""
+        self.new_seed = seed
+        random.seed(seed)
+        self.entropy.seed(seed)
+        if module := sys.modules.get("numpy.random"):
+            self._seed_numpy(module)
+        if self.torch:
+            self.torch.manual_seed(seed)
+
+    def _seed_numpy(self, module: Any) -> None:
         """Also seeds the generators that are made without a seed, as Gymnasium's are."""
-        entropy.seed(f"{self.seed} {entropy.random()}")  # a spawned process has its seed by now
-        module.seed(self.seed % 2**32)
+        seed, entropy = self.new_seed or self.seed, self.entropy
+        entropy.seed(f"{seed} {entropy.random()}")  # a spawned process has its seed by now
+        module.seed(seed % 2**32)
         if hasattr(getattr(module, "bit_generator", None), "randbits"):
             module.bit_generator.randbits = entropy.getrandbits
 
     def _attach(self, torch: Any) -> None:
         self.torch = torch
-        torch.manual_seed(self.seed)
+        torch.manual_seed(self.new_seed or self.seed)
         self.resident_at_import = peak_resident_bytes()
         is_suite = "tests" in self.job.instruments  # a test may look at anything that we change
         self.gpu_memory.attach(torch, follows_program=self.job.device != "cpu" and not is_suite)

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from ruamel.yaml import YAML
+import yaml
 
 from benchmarks.common import KEPT, TORCHMATRIX, Figures, Trial, export, timed
 
@@ -109,7 +109,7 @@ def _kept_score(case: Break, trial: Trial) -> Score:
 
 
 def listed() -> list[Break]:
-    entries = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+    entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())
     return [Break(**entry) for entry in entries]
 
 

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ruamel.yaml import YAML
+import yaml
 
 from torchmatrix.basics import git
 
@@ -39,7 +39,7 @@ class Program:
 
 
 def listed_under(key: str, checkouts: Path) -> list[Program]:
-    entries = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))[key]
+    entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())[key]
     programs = [Program(**entry, checkout=checkouts / entry["source"]) for entry in entries]
     missing = [
         f"  {program.checkout}: {program.source} at {program.commit}"

@@ -99,3 +99,17 @@ def test_no_value_that_the_program_kept_to_itself_is_stored(upgrade):
     done = upgrade.run("check", expect=1)
     assert failing(done)[0]["cause"]["call"] == "lib.key"
     assert not [f for f in done.folder.rglob("*") if f.is_file() and b"hunter" in f.read_bytes()]
+
+
+def test_an_expression_that_was_never_reached_again_is_not_said_to_raise(upgrade):
+    upgrade.publish("lib", "def score(): return 0.5 * N")
+    upgrade.publish("other", "def is_small(x): return x < 0.8")
+    code = """
+        import lib, other
+        for _ in range(2):
+            score = lib.score()
+            assert other.is_small(score)
+    """
+    upgrade.moves(code, lib=2, other=2)
+    cause = failing(upgrade.run("check", expect=1))[0]["cause"]
+    assert (cause["line"], cause["suspects"]) == (3, ["lib"])

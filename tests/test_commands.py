@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from torchmatrix.measure import output
+from torchmatrix.measure import tracebacks
 
 SIDES = ["--from", "2.6.0", "--to", "2.7.1"]
 # As torchrun does, but its store would listen on every address.
@@ -90,7 +90,7 @@ def test_a_launchers_banner_is_not_the_error():
         "\n--- rank 1 ---\n[rank1]: Traceback (most recent call last):\n"
         '[rank1]:   File "train.py", line 7, in <module>\n[rank1]: KeyError: 3\n'
     )
-    assert output.error(stderr) == ("KeyError: 3 (in rank 1)", "train.py:7")
+    assert tracebacks.error(stderr) == ("KeyError: 3 (in rank 1)", "train.py:7")
 
 
 def test_a_command_that_leaves_the_rows_environment_does_not_pass(project):

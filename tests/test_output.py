@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.measure import output
+from torchmatrix.measure import output, tracebacks
 
 
 def numbers(text, declared=None):
@@ -59,7 +59,7 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join) | st.text())
 def test_no_output_breaks_the_readers(text):
-    assert isinstance(output.error(text)[0], str)
+    assert isinstance(tracebacks.error(text)[0], str)
     assert len(output.numbers(text, {})) <= output.MAX_NUMBERS
     assert len(output.warnings(text)) <= output.MAX_WARNINGS
 
@@ -78,7 +78,7 @@ Traceback (most recent call last):
   File "/env/x.py", line 1, in close
 OSError: closed
 """
-    assert output.error(stderr) == (
+    assert tracebacks.error(stderr) == (
         "_pickle.UnpicklingError: Weights only load failed. Check the documentation.",
         "train.py:9",
     )
@@ -92,7 +92,7 @@ Original Traceback (most recent call last):
   File "data.py", line 4, in __getitem__
 KeyError: 'label'
 """
-    assert output.error(stderr) == (
+    assert tracebacks.error(stderr) == (
         "KeyError: 'label' (in DataLoader worker process 0)",
         "data.py:4",
     )
@@ -113,7 +113,7 @@ def test_a_long_error_keeps_its_cause_and_so_does_a_chained_one():
     frame = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
     advice = "\n".join(["Some advice that goes on and on." * 8] * 9)
     long = f"{frame}E: It failed.\n{advice}\nUnpickler error: Unsupported global X\n{advice}\n"
-    assert "Unsupported global X" in output.error(long)[0]
+    assert "Unsupported global X" in tracebacks.error(long)[0]
     link = "\n\nThe above exception was the direct cause of the following exception:\n\n"
     chained = f"{frame}KeyError: 'k'{link}{frame}RuntimeError: no\n"
-    assert output.error(chained)[0] == "RuntimeError: no (caused by KeyError: 'k')"
+    assert tracebacks.error(chained)[0] == "RuntimeError: no (caused by KeyError: 'k')"

@@ -20,7 +20,8 @@ from torchmatrix.records.store import RunFolder
 from torchmatrix.report.files import in_format
 from torchmatrix.report.layout import render
 from torchmatrix.report.other_blocks import of_changes
-from torchmatrix.workflow import preview, resume
+from torchmatrix.workflow import preview
+from torchmatrix.workflow.replay import replay_setup
 
 SERIES = ("pilots", "samples", "profiles")
 
@@ -120,7 +121,7 @@ def test_reporting_a_strangers_folder_writes_nothing_and_obeys_nothing(project, 
 
 def replay(folder):
     source = RunFolder(folder)
-    setup = resume.replay_setup(source, source.load().run, Request(overrides={"engine": "venv"}))
+    setup = replay_setup(source, source.load().run, Request(overrides={"engine": "venv"}))
     return "\n".join(preview.what_will_run(setup, source.run()))
 
 

@@ -476,3 +476,8 @@ open("mesh.stl", "w").write(f"vertex {value} {value}")
 """
     (message,) = failures(check(project, PLAIN + code, expect=1).results["new"])
     assert message.startswith("the file mesh.stl changes")
+
+
+def test_a_pass_tells_of_a_new_spelling_in_what_is_printed(project):
+    done = check(project, PLAIN + 'print("vertex", "np.float32(1.5)" if NEW else 1.5)')
+    assert "It now prints np.float32(1.5) for 1.5." in done.text

@@ -1,5 +1,7 @@
 """pytest, test by test."""
 
+import sys
+
 import pytest
 
 SUITE = """
@@ -118,3 +120,19 @@ def test_a_test_that_fails_on_most_seeds_and_only_in_the_candidate_is_blamed(rep
     repository.write("test_a.py", head + "def test_mostly(): assert not NEW or SEED % 4 == 3")
     done = check(repository, expect=1)
     assert sorted_tests(done)["newly_failing"] == ["mostly"] and "not in all of them" in done.text
+
+
+def test_a_test_gets_the_same_random_numbers_however_late_their_module_is_imported(project):
+    """NumPy 1 imports `numpy.random` at once, and NumPy 2 on its first use."""
+    code = """
+        import os, numpy
+        os.environ["SIDE"] == "old" and numpy.random
+        def test_drawn():
+            legacy, new = numpy.random.rand(3), numpy.random.default_rng().random(3)
+            assert "PYTEST_PLUGINS" not in os.environ
+    """
+    project.write("test_a.py", code)
+    rows = [{"name": n, "interpreter": sys.executable, "env": {"SIDE": n}} for n in ("old", "new")]
+    project.matrix(environments=rows, workloads=[{"tests": "python -m pytest"}])
+    computed = project.run("check").results["new"]["computed"]
+    assert (computed["outcome"], computed["compared"]) == ("identical", ["the values of 1 test"])

@@ -5,6 +5,7 @@ With the option `costs` it adds up their time and memory. Otherwise it reads the
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import collections
 import contextlib
@@ -48,6 +49,7 @@ class Lines(Instrument):
         self.known: set[str] = set()
         self.unowned: set[str] = set()
         self.counts: collections.Counter[str] = collections.Counter()
+        self.entered: collections.Counter[str] = collections.Counter()
         self.makers: dict[int, tuple[type, str]] = {}
         self.objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.first_sites: dict[int, str] = {}
@@ -60,7 +62,8 @@ class Lines(Instrument):
         vars(builtins).update({sites.ENTER: enter, sites.LEAVE: leave})
         rewriting.add(sites.wrapped, clock)
         after_import("_pytest.assertion.rewrite", self._follow_tests)
-        after_import("_pytest.config", lambda module: tests.plug_into(module, self))
+        tests.add_plugin(self)
+        atexit.register(self._note_what_raised)  # `stop` is not called after an error
         os.register_at_fork(
             after_in_parent=self._forked, after_in_child=lambda: self.forks.append(0)
         )
@@ -76,8 +79,17 @@ class Lines(Instrument):
         before_call(module, "rewrite_asserts", wrap)
 
     def pytest_runtest_setup(self, item: Any) -> None:
+        self._note_what_raised()
         self.test = tests.named(item.nodeid)
         self.counts.clear()
+        self.entered.clear()
+
+    def _note_what_raised(self) -> None:
+        unfinished = [*(self.entered - self.counts)]
+        journal.note("lines", {"raised": [self._process(), self.test, unfinished]})
+
+    def _process(self) -> str:
+        return f"{self.clock.seed} {self.forks[:-1]}"
 
     def _describe(self, key: str, subject: Any) -> None:
         self.known.add(key)
@@ -113,6 +125,7 @@ class Lines(Instrument):
         is_bound = type(subject) in (types.MethodType, types.BuiltinMethodType)
         owner = subject.__self__ if is_bound else subject
         self.subjects[key] = id(owner), type(owner)
+        self.entered[key] += 1
         return subject
 
     def _leave(self, key: str, value: Any) -> Any:
@@ -139,8 +152,7 @@ class Lines(Instrument):
                 first = self.first_sites[id(value)]
             elif reading:
                 self.objects[id(value)], self.first_sites[id(value)] = value, f"{key} {count}"
-        process = f"{self.clock.seed} {self.forks[:-1]}"
-        step = [process, self.test, key, count, type(value).__name__, reading]
+        step = [self._process(), self.test, key, count, type(value).__name__, reading]
         journal.note("lines", {"step": [*step, maker * (made_as is kind), _callers(), first]})
 
     def _start(self, key: str, subject: Any) -> Any:

@@ -6,10 +6,13 @@ Its option lists the tests to run, or is None for all. A test's last line counts
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import re
+import sys
 import traceback
+import types
 from typing import Any, Generator
 
 from ..clock import Clock
@@ -20,6 +23,8 @@ from ..protocol import PROJECT
 from . import Instrument
 
 MAX_WARNINGS = 200
+_VARIABLE, _MODULE = "PYTEST_PLUGINS", "_torchmatrix_plugin"
+_plugins: list[object] = []
 
 
 def named(test: str) -> str:
@@ -44,7 +49,8 @@ def outcomes(scratch: str) -> dict[str, Any]:
 def _failure(error: BaseException) -> dict[str, object]:
     frames = traceback.extract_tb(error.__traceback__)
     places = filter(None, (place_of(frame.filename, frame.lineno or 0) for frame in frames[::-1]))
-    return {"message": f"{type(error).__name__}: {error}"[:900], "where": next(places, None)}
+    text = str(error).partition("\n + ")[0]  # there pytest spells out each part of an assertion
+    return {"message": f"{type(error).__name__}: {text}"[:900], "where": next(places, None)}
 
 
 def _place(item: Any) -> str:
@@ -133,22 +139,36 @@ class Reporter:
             os.write(self.clock.events, json.dumps(notice).encode() + b"\n")
 
 
-def plug_into(module: Any, reporter: object) -> None:
-    get_config = module.get_config
-    module.hookimpl(hookwrapper=True, tryfirst=True)(Reporter.pytest_runtest_makereport)
-    module.hookimpl(tryfirst=True)(Reporter.pytest_runtest_setup)
+def add_plugin(plugin: object) -> None:
+    if not _plugins:
+        after_import("_pytest", _offer)
+    _plugins.append(plugin)
 
-    def with_reporter(*args: Any, **kwargs: Any) -> Any:
-        config = get_config(*args, **kwargs)
-        if "PYTEST_CURRENT_TEST" not in os.environ:  # or a test is running pytest itself
-            config.pluginmanager.register(reporter)
-        return config
 
-    module.get_config = with_reporter
+def _offer(_: object) -> None:
+    """Names a module in PYTEST_PLUGINS, except during the tests, which may start pytest too."""
+    usual = os.environ.get(_VARIABLE, "").replace(_MODULE, "").strip(",")
+
+    def pytest_load_initial_conftests(early_config: Any) -> None:
+        del os.environ[_VARIABLE]
+        os.environ.update({_VARIABLE: usual} if usual else {})
+        hookimpl = importlib.import_module("pytest").hookimpl
+        hookimpl(hookwrapper=True, tryfirst=True)(Reporter.pytest_runtest_makereport)
+        hookimpl(tryfirst=True)(Reporter.pytest_runtest_setup)
+        for plugin in _plugins:
+            early_config.pluginmanager.register(plugin)
+
+    def pytest_unconfigure() -> None:
+        os.environ[_VARIABLE] = f"{usual},{_MODULE}".strip(",")
+
+    module = sys.modules[_MODULE] = types.ModuleType(_MODULE, "PYTEST_DONT_REWRITE")
+    hooks = (pytest_load_initial_conftests, pytest_unconfigure)
+    vars(module).update({hook.__name__: hook for hook in hooks})
+    pytest_unconfigure()
 
 
 def follow(clock: Clock, only: list[str] | None) -> Instrument:
-    after_import("_pytest.config", lambda module: plug_into(module, Reporter(clock, only)))
+    add_plugin(Reporter(clock, only))
     return Instrument(clock, only)
 
 

@@ -10,7 +10,6 @@ import contextlib
 import ctypes
 import itertools
 import os
-import random
 import sys
 import zlib
 from collections import Counter
@@ -22,7 +21,7 @@ from ..clock import Clock
 from ..contents import Content, is_an_array, leaves
 from ..frames import is_standard, is_users
 from ..generators import state_of
-from ..hooks import after_import, before_call
+from ..hooks import before_call
 from . import Instrument, tests
 
 MAX_NAMES, MAX_REPEATS, MAX_LEAVES = 48, 8, 64
@@ -38,7 +37,7 @@ class Values(Instrument):
         self._begin()
         if self.is_suite:
             sys.setprofile(None)
-            after_import("_pytest.config", lambda module: tests.plug_into(module, self))
+            tests.add_plugin(self)
 
     def attach(self, torch: Any) -> None:
         if hasattr(torch, "compile"):  # dynamo would compile the profile function
@@ -52,10 +51,7 @@ class Values(Instrument):
 
     def pytest_runtest_setup(self, item: Any) -> None:
         """Each test has a seed of its own, so that a new test shifts no other's random numbers."""
-        seed = zlib.crc32(f"{self.clock.job.seed} {tests.named(item.nodeid)}".encode())
-        random.seed(seed)
-        for module, name in (("numpy.random", "seed"), ("torch", "manual_seed")):
-            getattr(sys.modules.get(module), name, int)(seed)
+        self.clock.reseed(zlib.crc32(f"{self.clock.job.seed} {tests.named(item.nodeid)}".encode()))
         self._begin()
 
     def pytest_runtest_teardown(self, item: Any) -> None:

@@ -128,7 +128,7 @@ class Isolation:
                 bases.append((os.path.realpath(os.environ[f"XDG_{kind}_HOME"]), _ANY_FOLDER))
 
         def is_a_result(path: str) -> bool:
-            if "-packages/" in path or self.is_cached(path):
+            if "-packages/" in path or path.startswith("/var/cache/") or self.is_cached(path):
                 return False
             for base in (base for base in temporary if is_within(path, [base])):
                 made = _TEMPORARY.match(path, len(base))

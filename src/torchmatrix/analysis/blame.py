@@ -6,7 +6,7 @@ from torchmatrix.analysis import origins, probes
 from torchmatrix.analysis.checks import notices
 from torchmatrix.analysis.origins import Upgrade
 from torchmatrix.analysis.pair import Pair
-from torchmatrix.analysis.summary import Finding, Result
+from torchmatrix.analysis.summary import SUSPECT, Finding, Result
 from torchmatrix.basics.text import listed, one_line
 from torchmatrix.config.requirements import name_of
 from torchmatrix.records.causes import Cause
@@ -31,9 +31,9 @@ def _cause(pair: Pair, upgrade: Upgrade, finding: Finding, others: list[Finding]
             return run.causes[label(finding)]
     operator = next(filter(origins.is_an_operators, [finding, *others]), None)
     placed = operator if operator and finding.kind == "numbers" else finding
-    if not (where := origins.line_of(placed)):
+    file, _, line = (placed.where or "").rpartition(":")
+    if not line.isdigit():
         return None
-    file, _, line = where.rpartition(":")
     call, package = (placed.key.split()[1], "torch") if placed is operator else ("", "")
     suspects = upgrade.suspects(package)
     return Cause(file=file, line=int(line), call=call, package=package, suspects=suspects)
@@ -54,7 +54,7 @@ def _details(cause: Cause, upgrade: Upgrade) -> Iterator[str]:
 
 
 def _explained(pair: Pair, upgrade: Upgrade, finding: Finding, cause: Cause) -> Finding:
-    suspect = "".join(f"Suspect: {upgrade.of(name)}" for name in cause.suspects[:1])
+    suspect = "".join(SUSPECT + upgrade.of(name) for name in cause.suspects[:1])
     place = "" if cause.where in finding.message else f"at {cause.where}"
     ending = (
         ", ".join(filter(None, [suspect, place])) if suspect else place and f"It starts {place}"

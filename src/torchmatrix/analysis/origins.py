@@ -46,13 +46,6 @@ class Upgrade:
         return [name for name in found if name in self.moved] or self.moved * (len(self.moved) == 1)
 
 
-def line_of(finding: Finding) -> str | None:
-    """Finds the `file:line` that an error or an operator's finding names."""
-    place = re.search(r"(?:^| at )([^\s:][^:]*?(?:\.py|, cell \d+):\d+)", finding.message)
-    is_placed = finding.kind in ("crash", "test", "checkpoint") or is_an_operators(finding)
-    return place[1].rpartition(" at ")[2] if place and is_placed else None
-
-
 def is_an_operators(finding: Finding) -> bool:
     return finding.key.startswith("operator ")
 
@@ -133,7 +126,7 @@ class Origins:
     def start_of(self, finding: Finding) -> tuple[Moment | None, bool]:
         """Returns the step at which it starts, and whether that raised."""
         runs = Divergence(self.old, self.again, self.new, test_of(finding))
-        if not (raised := next(iter(runs.unfinished(line_of(finding) or "")), None)):
+        if not (raised := next(iter(runs.unfinished(finding.where or "")), None)):
             return runs.first(self._is_owned), False
         earlier = runs.first_feeding(raised.site)
         if not (earlier or self.old.sites[raised.site].package):
@@ -155,7 +148,7 @@ class Origins:
         near = (n for n in notices if site.covers(n.where or "") or new.covers(n.where or ""))
         words = [name for name in site.names[-1:] if site.kind != "Call" and len(name) > 2]
         about = (n for n in notices if any(re.search(rf"\b{w}\b", n.message) for w in words))
-        said = [finding.message.partition(". Suspect: ")[0], *(n.message for n in (*near, *about))]
+        said = [finding.symptom, *(n.message for n in (*near, *about))]
         thing = (site.kind, site.call, site.names * (site.kind != "Call"))
         reached = (s for run in (self.old, self.new) for s in run.sites.values() if s.call)
         alike = [s for s in reached if (s.kind, s.call, s.names * (s.kind != "Call")) == thing]

@@ -23,6 +23,7 @@ ResultsOutcome = Literal[
 Verdict = Literal["pass", "fail", "inconclusive"]
 LARGEST_SIZE = 1e300
 USUAL_MARGIN = 0.05
+SUSPECT = "Suspect: "
 
 
 class Size(Model):
@@ -64,9 +65,20 @@ class Finding(Model):
     """It would fail, but is accepted or of a kind that is only reported."""
     environment: str | None = None
     """It is the fault of this environment, and not of the candidate that it is listed under."""
+    where: str | None = None
+    """This is the `file:line` of an error or an operator."""
+    error: str = ""
+    """This is the class of a test's error."""
+    needs_suite: bool = False
+    """The test passes alone."""
     cause: Cause | None = None
     same_cause: list["Finding"] = []
     """These further failures start at the same expression."""
+
+    @property
+    def symptom(self) -> str:
+        """Returns the message without the suspect that was added to it."""
+        return self.message.partition(f". {SUSPECT}")[0]
 
 
 class Computed(Model):

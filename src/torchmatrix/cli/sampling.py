@@ -26,8 +26,8 @@ from torchmatrix.report.other_blocks import of_changes
 from torchmatrix.report.remedy_blocks import of_remedy
 from torchmatrix.search.bisection import Bisection
 from torchmatrix.search.probes import Prober
-from torchmatrix.workflow import resume
 from torchmatrix.workflow.preview import what_will_run
+from torchmatrix.workflow.replay import replay_setup
 from torchmatrix.workflow.requests import request_for
 from torchmatrix.workflow.run import Outcome, execute
 
@@ -76,7 +76,7 @@ def replay(
         )
     source = RunFolder(earlier)
     before = source.load()
-    setup = resume.replay_setup(source, before.run, request_for(asked("run", overrides, matrix)))
+    setup = replay_setup(source, before.run, request_for(asked("run", overrides, matrix)))
     print(*what_will_run(setup, before.run), sep="\n", file=sys.stderr, flush=True)
     if not yes and not agrees("Install and run this?"):
         raise UsageError("nothing was run. If you trust what is listed above, pass --yes.")

@@ -85,6 +85,8 @@ class Followed:
     steps: dict[Moment, Step] = field(default_factory=dict)
     costs: dict[str, list[float]] = field(default_factory=dict)
     """These are each site's count, seconds, and growth in bytes."""
+    raised: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """These sites were begun and not finished, by process and test. A killed one has no entry."""
 
     @classmethod
     def of(cls, entries: Iterable[dict[str, Any]]) -> "Followed":
@@ -96,6 +98,8 @@ class Followed:
                 kind, reading, *rest = step[4:]
                 own = Step(kind, reading and Reading(*reading), *rest)
                 found.steps.setdefault(Moment(*step[:4]), own)
+            elif raised := entry.get("raised"):
+                found.raised.setdefault((raised[0], raised[1]), []).extend(raised[2])
             for key, cost in entry.get("costs", {}).items():
                 found.costs[key] = [
                     *map(sum, zip(cost, found.costs.get(key, [0] * 3), strict=True))
@@ -194,10 +198,7 @@ class Divergence:
         return next((m for m in self._firsts if key in self.reach(m.site) - {m.site}), None)
 
     def unfinished(self, where: str) -> list[Moment]:
-        """Lists the steps at this line that only the baseline got through."""
+        """Lists the steps at this line that the candidate began, and only the baseline finished."""
         there = {key for key, site in self.new.sites.items() if site.covers(where)}
-        return [
-            moment
-            for moment in self.moments
-            if moment.site in there and moment not in self.new.steps
-        ]
+        lacking = (m for m in self.moments if m.site in there and m not in self.new.steps)
+        return [m for m in lacking if m.site in self.new.raised.get((m.process, m.test), there)]

@@ -21,8 +21,9 @@ _OF_THE_SIDE = re.compile(
     r"(?<![\w.])/[^\s'\"]{0,300}(-packages|/tm-[a-z]+|torchmatrix[-/]|/(lib|bin)/python)[^\s'\"]*"
     rf"(\", line \d+)?|\.(py|cpp|cc|cu|h):\d+|\bv?\d+\.\d+\.\d+[\w.+]*|(?<=%){_BAR}"
 )
+NUMPY_SCALAR = re.compile(r"\b(?:np|numpy)\.(?:u?int|float|complex|str|bytes)\w*\(([^()]*)\)")
 _SPELLINGS = [
-    (re.compile(r"\b(?:np|numpy)\.(?:u?int|float|complex|str|bytes)\w*\(([^()]*)\)"), r"\1"),
+    (NUMPY_SCALAR, r"\1"),
     (re.compile(r"\b(?:np|numpy)\.(True|False)_"), r"\1"),
     (re.compile(r", grad_fn=<\w+>|, shape=\([\d, ]*\)"), ""),
 ]

@@ -8,7 +8,7 @@ from torchmatrix.basics.hiding import Hider
 from torchmatrix.basics.text import duration, listed, one_line, printable, redact
 from torchmatrix.config.matrix import Workload
 from torchmatrix.facts.advice import with_advice
-from torchmatrix.measure import latency, output
+from torchmatrix.measure import latency, output, tracebacks
 from torchmatrix.measure.curve import printed_curve
 from torchmatrix.measure.sampler import Entry
 from torchmatrix.records.computation import REFUSED_WRITE
@@ -76,7 +76,7 @@ def _of_a_service(entry: Entry) -> Failure | None:
     """Where the server has a traceback, the client's own only follows from it."""
     service = entry.answer.record.get("service", {})
     log = _as_logged(service.get("log", ""), entry)
-    cause, where = output.error(re.sub(_AFTER_AN_ERROR, r"\1", log))
+    cause, where = tracebacks.error(re.sub(_AFTER_AN_ERROR, r"\1", log))
     has_raised = where or "Traceback (most recent call last)" in log
     if not (error := service.get("error")) and not has_raised:
         return None
@@ -90,7 +90,7 @@ def _of_a_service(entry: Entry) -> Failure | None:
 
 def failure_of(entry: Entry) -> Failure | None:
     answer = entry.answer
-    cause, where = output.error(_as_logged(answer.stderr, entry))
+    cause, where = tracebacks.error(_as_logged(answer.stderr, entry))
     if answer.unstarted:  # the engine's fault, and no crash of the workload
         return Failure(status="build-failed", message=with_advice(answer.unstarted))
     if answer.exit and not answer.oom and (failure := _of_a_service(entry)):

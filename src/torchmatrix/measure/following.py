@@ -56,7 +56,7 @@ class Following:
             findings = compare(pair).all_findings if upgrade and upgrade.moved else []
             failing = [finding for finding in findings if finding.fails]
             # An operator's finding has its line already, and accounts for the other results.
-            is_named = any(origins.is_an_operators(f) and origins.line_of(f) for f in failing)
+            is_named = any(origins.is_an_operators(f) and f.where for f in failing)
             of_values = [f for f in failing if f.kind in origins.OF_VALUES and not is_named]
             of_costs = [finding for finding in failing if finding.kind in origins.OF_COSTS]
             is_explaining = run.request.command == "explain" and not pair.candidate.failure

@@ -84,6 +84,11 @@ class CaseOutcome(Model):
     where: str | None = None
     seconds: Amount = 0
 
+    @property
+    def error(self) -> str:
+        """Returns the class of its error, with which the message starts."""
+        return self.message.partition(":")[0][:80]
+
 
 class LoadedModel(Model):
     """Says what came of loading a file that the row `writer` saved."""

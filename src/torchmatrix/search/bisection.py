@@ -220,7 +220,7 @@ class Bisection:
                     bad=first,
                     file=cause.file if cause else None,
                     line=cause.line if cause else None,
-                    finding=one_line(symptom.finding.message.partition(". Suspect: ")[0]),
+                    finding=one_line(symptom.finding.symptom),
                     together_with=partners,
                     bound=">=" if ends != sorted(ends) else "<=",
                 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from torchmatrix.analysis import blame, origins
+from torchmatrix.analysis import blame
 from torchmatrix.analysis.summarise import is_settled
 from torchmatrix.analysis.summary import Edit, Finding, Remedy, Summary
 from torchmatrix.basics.errors import Exit, TorchmatrixError, UsageError
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
     @property
     def error(self) -> object:
         """An error stays the same one, although its expression is edited."""
-        where = origins.line_of(self.finding)
+        where = self.finding.where
         return (self.workload, where, *self.finding.sizes) if where else self
 
     @property

@@ -1,7 +1,6 @@
 """Holds the finding that a search follows, and tells whether another side shows it."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 from torchmatrix.analysis import origins
@@ -28,8 +27,9 @@ def _timing(result: Result, finding: Finding) -> Ratio:
 
 def _identity(finding: Finding) -> tuple[str, ...]:
     """A test that fails with another error, or in another file, fails in another way."""
-    error = re.search(r"(?: at (\S+?)(?::\d+)?)?: (\w+)", finding.message.removeprefix(finding.key))
-    how = error.groups("") if error and finding.kind == "test" else ()
+    how = (
+        ((finding.where or "").rpartition(":")[0], finding.error) if finding.kind == "test" else ()
+    )
     return finding.kind, lasting_key(finding.kind, finding.key), *how
 
 
@@ -65,9 +65,8 @@ class Symptom:
     def narrowed(self, setup: Setup) -> Setup:
         """Leaves out the workloads, tests and checks that cannot show it."""
         workload = next(one for one in setup.workloads if one.name == self.workload)
-        needs_others = any("passes alone" in detail for detail in self.finding.details)
         test = origins.test_of(self.finding) if "::" in self.finding.key else ""
-        workload = workload.but(only=[test]) if test and not needs_others else workload
+        workload = workload.but(only=[test]) if test and not self.finding.needs_suite else workload
         others = {check.kind for check in CHECKS if self.finding.kind not in check.verbs}
         others -= {"", "crash", "test", "speed" * bool(self.rounds)}
         request = setup.request.but(repeats_failures=False, finds_lines=False)

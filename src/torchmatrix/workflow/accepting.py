@@ -12,7 +12,7 @@ from torchmatrix.config import accepted
 from torchmatrix.config.accepted import AcceptanceSpec
 from torchmatrix.records.run import Run
 from torchmatrix.records.store import RunFolder
-from torchmatrix.workflow.resume import stored_root
+from torchmatrix.workflow.replay import stored_root
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ from torchmatrix.slurm.cluster import Cluster
 from torchmatrix.slurm.queue import require_slurm
 from torchmatrix.workflow.inputs import Frozen, freeze, with_data
 from torchmatrix.workflow.prepare import prepare_rows
-from torchmatrix.workflow.resume import differing_secrets, require_unchanged
+from torchmatrix.workflow.replay import differing_secrets
+from torchmatrix.workflow.resume import require_unchanged
 from torchmatrix.workflow.setup import Setup
 
 _MAY_NAME_AN_INDEX = (".txt", ".in", ".toml", ".lock", ".conf", ".cfg", ".ini", ".yaml", ".yml")

@@ -17,6 +17,7 @@ def finding(failure: Failure) -> Finding:
         key=f"{failure.status} {failure.message.partition(':')[0]} {failure.where}",
         message=f"{failure.where}: {failure.message}" if failure.where else failure.message,
         fails=True,
+        where=failure.where,
         sizes={opening_words(failure.message): Size()},
     )
 

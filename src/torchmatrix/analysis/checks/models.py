@@ -212,7 +212,8 @@ def _findings(name: str, cells: Cells, saved: str) -> Iterator[Finding]:
             message = f"in {place}, {what.get(name, f'{whose} {name}')} {outcome.problem}"
             kind = "rollback" if place == "the baseline" else "checkpoint"
             key = outcome.where if name == PROGRAM else name
-            yield Finding(kind=kind, key=key, message=message, fails=kind == "checkpoint")
+            fails, where = kind == "checkpoint", outcome.where or None
+            yield Finding(kind=kind, key=key, message=message, fails=fails, where=where)
     if forward.word.startswith("needs") and old.word == "loads":
         message = f"the baseline's {name} loads only with weights_only=False"
         yield Finding(kind="checkpoint", key=name, message=message)

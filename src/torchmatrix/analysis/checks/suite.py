@@ -146,13 +146,21 @@ def _failure(seen: Suites, name: str) -> Finding:
     what = "newly fails" if name == PYTEST_ITSELF else what
     where = f" at {test.where}" if test.where else ""
     details = []
-    if _reds(seen.new_alone, name) == {False}:
+    if needs_suite := _reds(seen.new_alone, name) == {False}:
         details.append("It passes alone, and fails in each run of the whole suite.")
     elif False in _reds(seen.new_alone, name):
         details.append(f"It failed in {FAILURES_TO_BLAME} further runs, but not in all of them.")
-    message = f"{name} {what}{where}: {one_line(test.message, 400)}"
-    sizes = {opening_words(test.message): Size()}
-    return Finding(kind="test", key=name, message=message, fails=True, details=details, sizes=sizes)
+    return Finding(
+        kind="test",
+        key=name,
+        message=f"{name} {what}{where}: {one_line(test.message, 400)}",
+        fails=True,
+        details=details,
+        sizes={opening_words(test.message): Size()},
+        where=test.where,
+        error=test.error,
+        needs_suite=needs_suite,
+    )
 
 
 def _findings(seen: Suites, suite: Suite) -> Iterator[Finding]:
@@ -186,7 +194,8 @@ def _of_the_ends(seen: Suites, suite: Suite) -> Iterator[Statement]:
                 cause = one_line(tests[name].message, 400)
                 message = f"{name} fails in {row.name}, which the project allows: {cause}"
                 other = row.name if row is base else None
-                yield Finding(kind="test", key=name, message=message, fails=True, environment=other)
+                finding = Finding(kind="test", key=name, message=message, fails=True)
+                yield finding.but(environment=other, error=tests[name].error)
     known = probes.probes_of(pair.run)
     is_alike = known[base.name].packages == known[pair.row.name].packages
     if pair.row.resolution and suite.already_failing and is_alike:

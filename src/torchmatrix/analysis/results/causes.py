@@ -35,13 +35,15 @@ def _of_operator(change: OperatorChange, reproducer: str | None, fails: bool) ->
     message = f"{with_line(change)} gives another {change.part} for the same {inputs}: {size}"
     sizes = {"error": Size.of(change.gap, change.rounding)}
     finding = failing(f"operator {change.operator} {change.part}", message, sizes)
-    return finding.but(fails=fails, details=details, reproducer=reproducer)
+    return finding.but(fails=fails, details=details, reproducer=reproducer, where=change.where)
 
 
 def _of_option(change: OptionChange) -> Finding:
     message = f"{with_line(change)} now gets {change.after} as {change.name}, not {change.before}"
     sizes = {f"it is {change.after}": Size()}
-    return failing(f"operator {change.operator} {change.name}", message, sizes)
+    return failing(f"operator {change.operator} {change.name}", message, sizes).but(
+        where=change.where
+    )
 
 
 def _of_setting(change: SettingChange) -> Finding:

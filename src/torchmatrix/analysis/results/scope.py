@@ -11,6 +11,7 @@ from torchmatrix.basics.text import counted, listed, one_line
 from torchmatrix.compare import tensors
 from torchmatrix.compare.files import BYTES
 from torchmatrix.compare.judge import Difference
+from torchmatrix.compare.lines import NUMPY_SCALAR
 from torchmatrix.compare.text import NEW_LINES, ORDER
 from torchmatrix.compare.trace import COUNT, METRICS, TENSORS, VALUES
 from torchmatrix.compare.traces import PRINTED
@@ -93,6 +94,15 @@ def remarks(seen: Comparison) -> Iterator[str]:
     timers = (j.key for j in seen.results if j.is_timer and isinstance(j.key.part, int))
     if names := dict.fromkeys(findings.described(seen, key) for key in timers):
         yield f"Left out, as readings of the clock or the machine: {listed(names)}."
+    old, new = (
+        NUMPY_SCALAR.search((run.printed or {}).get("stdout", ""))
+        for run in (seen.baseline, seen.candidates[0])
+    )
+    if new and not old:
+        yield (
+            f"It now prints {one_line(new[0], 60)} for {one_line(new[1], 40)}. That is the same "
+            "value, but a program that reads this output may break."
+        )
 
 
 def _lesser_gaps(seen: Comparison) -> Iterator[str]:
