@@ -28,15 +28,16 @@ def _install(command: list[str], cwd: Path) -> None:
 
 
 def check(python: str, arguments: list[str], cwd: Path, out: Path) -> Timed:
-    """A check that is in `out` already is not made again."""
+    """Without arguments it runs the main job. What is in `out` already is not made again."""
     if not (kept := out.with_suffix(".json")).exists():
         out.parent.mkdir(parents=True, exist_ok=True)
-        command = [python, "-m", "torchmatrix", "check", f"--out={out}", "--engine=venv"]
+        name = "check" if arguments else "run"
+        command = [python, "-m", "torchmatrix", name, f"--out={out}", "--engine=venv"]
         _install([*command, *arguments], cwd)
         shutil.rmtree(out)
         began = time.monotonic()
         subprocess.run([*command, *arguments], cwd=cwd, capture_output=True)
-        verdict = json.loads((out / "summary.json").read_text())["verdict"]
+        verdict = json.loads((out / "summary.json").read_text())["verdict"] or ""
         kept.write_text(json.dumps([time.monotonic() - began, verdict]))
     return Timed(*json.loads(kept.read_text()))
 
@@ -46,7 +47,8 @@ def checks(trial: Trial) -> dict[str, tuple[list[str], Path]]:
     itself = ["--from=2.6.0", "--to=2.6.0"]
     programs = listed_under("verdicts", trial.programs)
     found = {p.name: (p.for_check(itself), p.checkout / p.folder) for p in programs}
-    return {**found, "ops": (["ops", "--from=2.6.0", "--to=2.7.1"], trial.folder)}
+    ops = ["ops", "--from=2.6.0", "--to=2.7.1"]
+    return {**found, "ops": (ops, trial.folder), "the main job": ([], trial.folder)}
 
 
 def _row(before: Timed, now: Timed) -> dict[str, float | str]:
@@ -65,8 +67,8 @@ def against_the_release(trial: Trial) -> Figures:
         name: [check(python, *how, kept / which / name) for which, python in pythons.items()]
         for name, how in checks(trial).items()
     }
-    ops = taken.pop("ops")
+    built_in = {name: taken.pop(name) for name in ("ops", "the main job")}
     middle = [
         Timed(median(t.seconds for t in own), "") for own in zip(*taken.values(), strict=True)
     ]
-    return {name: _row(*both) for name, both in {**taken, "median": middle, "ops": ops}.items()}
+    return {name: _row(*both) for name, both in {**taken, "median": middle, **built_in}.items()}
