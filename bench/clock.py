@@ -102,6 +102,7 @@ class Clock:
 
     def follow_imports(self) -> None:
         """Seeds each generator as its module is imported, and attaches the instruments to torch."""
+        self.first_seed = self.seed
         random.seed(self.seed)
         entropy = self.entropy = random.Random(self.seed)
         os.register_at_fork(  # each child goes its own way
@@ -131,11 +132,11 @@ class Clock:
 
     def _seed_numpy(self, module: Any) -> None:
         """Also seeds the generators that are made without a seed, as Gymnasium's are."""
-        seed, entropy = self.new_seed or self.seed, self.entropy
-        entropy.seed(f"{seed} {entropy.random()}")  # a spawned process has its seed by now
-        module.seed(seed % 2**32)
+        if self.seed != self.first_seed:  # a spawned process only has its seed by now
+            self.entropy.seed(f"{self.seed} {self.entropy.random()}")
+        module.seed((self.new_seed or self.seed) % 2**32)
         if hasattr(getattr(module, "bit_generator", None), "randbits"):
-            module.bit_generator.randbits = entropy.getrandbits
+            module.bit_generator.randbits = self.entropy.getrandbits
 
     def _attach(self, torch: Any) -> None:
         self.torch = torch

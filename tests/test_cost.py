@@ -1,7 +1,6 @@
 """A check makes few runs, within its time, and its shortcuts never change a verdict."""
 
 import contextlib
-import os
 import socket
 import sys
 
@@ -194,19 +193,3 @@ def test_a_librarys_clock_runs_fast_although_torch_imports_that_library(project,
     after = "from torch.autograd.profiler import perf_counter_ns as now; print('t', now() / 1e9)"
     done = check(project, train(each="pass", after=after), real_torch, gate=UNTIMED)
     assert not done.lines() and "from run to run" not in done.text
-
-
-def test_whole_rounds_of_one_thread_go_side_by_side_and_show_a_slowdown(project):
-    need(sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1, "two cores")
-    code = """
-        import os, time
-        until = time.process_time() + (0.45 if os.environ["PLANT"] == "new" else 0.3)
-        while time.process_time() < until:
-            pass
-        print("loss: 0.5")
-        assert os.environ["TORCHMATRIX_SEED"] != "2" or len(os.sched_getaffinity(0)) == 1
-    """
-    done = check(project, code, expect=1)
-    assert [finding["kind"] for finding in failing(done)] == ["speed"]
-    rounds = [sample["round"] for sample in done.lines()]
-    assert rounds == sorted([*range(1, len(rounds) // 2 + 1)] * 2)

@@ -128,6 +128,7 @@ def test_a_test_gets_the_same_random_numbers_however_late_their_module_is_import
         import os, numpy
         os.environ["SIDE"] == "old" and numpy.random
         def test_drawn():
+            os.fork() or os._exit(0)
             legacy, new = numpy.random.rand(3), numpy.random.default_rng().random(3)
             assert "PYTEST_PLUGINS" not in os.environ
     """
@@ -136,3 +137,18 @@ def test_a_test_gets_the_same_random_numbers_however_late_their_module_is_import
     project.matrix(environments=rows, workloads=[{"tests": "python -m pytest"}])
     computed = project.run("check").results["new"]["computed"]
     assert (computed["outcome"], computed["compared"]) == ("identical", ["the values of 1 test"])
+
+
+def test_a_runner_with_plugins_of_its_own_has_each_of_its_sessions_recorded(project):
+    runner = """
+        import os, pytest
+        os.environ["PYTEST_PLUGINS"] = "own"
+        pytest.main(["test_a.py"]), pytest.main(["test_b.py"])
+    """
+    project.write("runner.py", runner)
+    project.write("own.py", "import pytest\n@pytest.fixture\ndef given(): return 1")
+    for name in "ab":
+        project.write(f"test_{name}.py", "def test_given(given): assert given == 1")
+    rows = [{"name": name, "interpreter": sys.executable} for name in ("old", "new")]
+    project.matrix(environments=rows, workloads=[{"tests": "python runner.py"}])
+    assert project.run("check").results["new"]["suite"]["passing"] == 2

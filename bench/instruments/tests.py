@@ -17,7 +17,7 @@ from typing import Any, Generator
 
 from ..clock import Clock
 from ..frames import place_of
-from ..hooks import after_import
+from ..hooks import after_import, before_call
 from ..places import in_scratch
 from ..protocol import PROJECT
 from . import Instrument
@@ -141,30 +141,30 @@ class Reporter:
 
 def add_plugin(plugin: object) -> None:
     if not _plugins:
+        module = sys.modules[_MODULE] = types.ModuleType(_MODULE, "PYTEST_DONT_REWRITE")
+        vars(module)["pytest_load_initial_conftests"] = _register
         after_import("_pytest", _offer)
+        after_import("pytest", lambda pytest: before_call(pytest, "main", _offer))
     _plugins.append(plugin)
 
 
-def _offer(_: object) -> None:
-    """Names a module in PYTEST_PLUGINS, except during the tests, which may start pytest too."""
-    usual = os.environ.get(_VARIABLE, "").replace(_MODULE, "").strip(",")
+def _name_in_the_variable(*own: str) -> None:
+    names = [n for n in os.environ.pop(_VARIABLE, "").split(",") if n not in ("", _MODULE)]
+    os.environ.update({_VARIABLE: ",".join([*names, *own])} if names or own else {})
 
-    def pytest_load_initial_conftests(early_config: Any) -> None:
-        del os.environ[_VARIABLE]
-        os.environ.update({_VARIABLE: usual} if usual else {})
-        hookimpl = importlib.import_module("pytest").hookimpl
-        hookimpl(hookwrapper=True, tryfirst=True)(Reporter.pytest_runtest_makereport)
-        hookimpl(tryfirst=True)(Reporter.pytest_runtest_setup)
-        for plugin in _plugins:
-            early_config.pluginmanager.register(plugin)
 
-    def pytest_unconfigure() -> None:
-        os.environ[_VARIABLE] = f"{usual},{_MODULE}".strip(",")
+def _offer(*_: object, **__: object) -> None:
+    if "PYTEST_CURRENT_TEST" not in os.environ:  # or a test is running pytest itself
+        _name_in_the_variable(_MODULE)
 
-    module = sys.modules[_MODULE] = types.ModuleType(_MODULE, "PYTEST_DONT_REWRITE")
-    hooks = (pytest_load_initial_conftests, pytest_unconfigure)
-    vars(module).update({hook.__name__: hook for hook in hooks})
-    pytest_unconfigure()
+
+def _register(early_config: Any) -> None:
+    _name_in_the_variable()  # a test may start a pytest that cannot import ours
+    hookimpl = importlib.import_module("pytest").hookimpl
+    hookimpl(hookwrapper=True, tryfirst=True)(Reporter.pytest_runtest_makereport)
+    hookimpl(tryfirst=True)(Reporter.pytest_runtest_setup)
+    for plugin in _plugins:
+        early_config.pluginmanager.register(plugin)
 
 
 def follow(clock: Clock, only: list[str] | None) -> Instrument:

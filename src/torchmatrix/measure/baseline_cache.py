@@ -22,7 +22,7 @@ from torchmatrix.records.run import Cut, Run
 from torchmatrix.records.samples import Phases, Sample
 
 MAX_ENTRIES = 50
-MAX_READ_BYTES = 1_000_000
+MAX_READ_BYTES, MAX_READ_FILES = 1_000_000, 1000
 
 
 class CachedBaseline(Model):
@@ -53,7 +53,7 @@ def _timeless(sample: Sample) -> Sample:
 
 
 def _contents(top: Path | None, is_a_copy: bool = False) -> Iterator[tuple[str, object]]:
-    """Yields a mark for each file. Outside a copy, a large one is known by its size and date."""
+    """Yields a mark for each file. Data that is large or many files is known by size and date."""
     files = (Path(at, name) for at, _, names in os.walk(top) for name in names) if top else ()
     if len(first := sorted(itertools.islice(files, stamps.MAX_PATHS))) == stamps.MAX_PATHS:
         yield "too many files to vouch for", os.urandom(8).hex()
@@ -61,7 +61,7 @@ def _contents(top: Path | None, is_a_copy: bool = False) -> Iterator[tuple[str, 
     for file in first or filter(None, [top]):
         if top and file.is_file() and "__pycache__" not in file.parts:
             status = file.stat()
-            is_read = is_a_copy or status.st_size < MAX_READ_BYTES
+            is_read = is_a_copy or (status.st_size < MAX_READ_BYTES and len(first) < MAX_READ_FILES)
             mark = project.digest(file) if is_read else (status.st_size, status.st_mtime_ns)
             yield str(file.relative_to(top)), mark
 

@@ -207,7 +207,7 @@ class Passes:
                 turn_s=turn_s if turns.at_steps else None,
                 preload=pilot.preload if kind.may_fork else [],
             )
-            entries.append(Entry(contender, job, turn_s, turns.core))
+            entries.append(Entry(contender, job, turn_s))
         for group in [entries] if turns.turns else [[entry] for entry in entries]:
             self._run(group, turns.one_core, turns.at_once)
             spent_s = time.monotonic() - began

@@ -1,8 +1,8 @@
 """Finds which timed rounds of one workload are missing, and takes the next one."""
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from torchmatrix.analysis.checks import checks_for
 from torchmatrix.analysis.pair import Pair
@@ -11,7 +11,6 @@ from torchmatrix.analysis.summary import Summary
 from torchmatrix.basics import progress
 from torchmatrix.basics.stats import MAX_ROUNDS
 from torchmatrix.basics.text import listed
-from torchmatrix.basics.threads import side_by_side
 from torchmatrix.measure import schedule as schedules
 from torchmatrix.measure.passes import RoundKind, RunResult
 from torchmatrix.measure.sampler import Contender
@@ -25,7 +24,7 @@ Settled = Callable[[Summary, str], bool]
 class Rounds:
     state: WorkloadState
     may_be_brief: bool = True
-    """No round has gone wrong for being forked, killed after a window, or beside another."""
+    """No round has gone wrong for being forked, or for being killed after a window."""
     failed: frozenset[str] = frozenset()
     """These rows failed before any round, and need none."""
 
@@ -55,10 +54,9 @@ class Rounds:
             while missing := self.missing(settled, left_s()):
                 done = len(self.spent())
                 update(done, done + len(missing))
-                self.take(*missing)
+                self.take(missing[0])
 
-    def take(self, number: int, *later: int) -> None:
-        """Some of the `later` rounds may be taken beside it."""
+    def take(self, number: int) -> None:
         state, pilots = self.state, self.state.pilots()
         rows = [contender for contender in state.working() if contender.row.name not in self.failed]
         if not (rows := rows if len(rows) > 1 else state.working()):
@@ -73,17 +71,9 @@ class Rounds:
             ]
             for contender, own in zip(rows, series, strict=True)
         }
+        take = functools.partial(state.passes.round, number, rows)
         schedule = self._schedule(kind)
-
-        def take(number: int, core: int | None = None) -> Iterator[RunResult]:
-            return state.passes.round(number, rows, schedule.but(core=core), pilots, earlier, kind)
-
-        # A whole round that was taken alone has shown that nothing spoils it.
-        is_proven = schedule.one_core and kind == RoundKind() and all(earlier.values())
-        if is_proven and later and self._is_free and len(cores := self._cores(rows)) > 1:
-            self._take_together([*map(take, (number, *later), cores)])
-            return
-        samples: Iterable[RunResult] = take(number)
+        samples: Iterable[RunResult] = take(schedule, pilots, earlier, kind)
         if schedule.turns or kind.window or kind.may_fork:
             samples = list(samples)
             if self._is_spoiled([taken.sample for taken in samples], schedule, kind):
@@ -92,31 +82,14 @@ class Rounds:
         for taken in samples:
             state.writer.add(taken)
 
-    @property
-    def _is_free(self) -> bool:
-        """Tells whether the check may choose how its rounds are taken."""
-        run = self.state.run
-        is_auto = run.is_gated and run.settings.repeats == "auto"
-        return is_auto and self.may_be_brief and not run.settings.slurm
-
-    def _cores(self, rows: list[Contender]) -> list[int]:
-        pilots, host = [*self.state.pilots().values()], self.state.run.host
-        return schedules.cores_for_rounds([contender.row for contender in rows], pilots, host)
-
-    def _take_together(self, rounds: list[Iterator[RunResult]]) -> None:
-        done = side_by_side([partial(list[RunResult], one) for one in rounds], len(rounds))
-        results = [taken for one in done for taken in one]
-        self.may_be_brief = not any(taken.sample.failure for taken in results)
-        for taken in results if self.may_be_brief else []:
-            self.state.writer.add(taken)
-
     def _kind(self, number: int, rows: list[Contender]) -> RoundKind:
         state, run = self.state, self.state.run
         pairs: list[Pair] = [p for p in state.pairs() if p.row in (row.row for row in rows)]
         checks = [(check, pair) for pair in pairs for check in checks_for(pair)]
         wanted = (item for check, pair in checks for item in check.in_rounds(pair, number).items())
         kind = RoundKind(dict(sorted(wanted, key=str)))
-        if not self._is_free or any(c.needs_plain(pair) for c, pair in checks):
+        is_free = run.is_gated and run.settings.repeats == "auto" and not run.settings.slurm
+        if not (is_free and self.may_be_brief) or any(c.needs_plain(pair) for c, pair in checks):
             return kind
         if not (run.is_timed(state.workload) and state.workload.traits.prints):
             return RoundKind(kind.instruments, may_fork=True)  # no start-up is timed

@@ -137,7 +137,6 @@ class Entry:
     job: Job
     turn_s: float | None = None
     """None runs it whole."""
-    core: int | None = None
     answer: Answer = field(default_factory=Answer)
 
 
@@ -164,9 +163,8 @@ def _turn_for_all(workers: list[Worker]) -> None:
 
 def _take_turns(workers: list[tuple[Entry, Worker]], one_core: bool) -> None:
     """A row that has warmed up waits for the others, so that all step over the same stretch."""
-    # The kernel's choice of a core is likelier to be free than a fixed one.
-    cores = [*(entry.core for entry, _ in workers), *(worker.core for _, worker in workers)]
-    core = next((core for core in cores if one_core and core is not None), None)
+    # The kernel chose this core, so it is likelier to be free than a fixed one.
+    core = workers[0][1].core if one_core and workers else None
     while unfinished := [(entry, w) for entry, w in workers if not w.progress.ended]:
         warming = [(entry, w) for entry, w in unfinished if not w.progress.at_steps]
         for entry, worker in warming or unfinished:

@@ -1,7 +1,6 @@
 """Decides from their first runs how the rows of a round share the machine."""
 
 import math
-import os
 import re
 import statistics
 
@@ -43,8 +42,6 @@ class Schedule(Model):
     at_steps: bool = False
     """The rows end their turns themselves, at the end of a step."""
     one_core: bool = False
-    core: int | None = None
-    """The rows share this core, since other rounds go on beside theirs."""
     at_once: AtOnce = "never"
     """Rows run side by side where no time is judged: before their steady steps, or always."""
     why_whole: str | None = None
@@ -150,14 +147,14 @@ def window_for(baseline: Sample, pilots: list[Sample]) -> Cut | None:
     return Cut(kind=own.kind, count=count)
 
 
-def _fitting(rows: list[PlannedRow], pilots: list[Sample], host: Host, per_core: int = 1) -> int:
+def _fitting(rows: list[PlannedRow], pilots: list[Sample], host: Host) -> int:
     """Counts the runs that fit side by side, by what these used. Without any, it tries two."""
     usages = [pilot.usage or Usage() for pilot in pilots]
     may_collide = any(len(pilot.workers) > 1 for pilot in pilots) or any(u.listens for u in usages)
     if may_collide or not host.system.startswith("Linux") or any(r.device != "cpu" for r in rows):
         return 1
     cores = max((round(usage.cpu_mean or 1) for usage in usages), default=host.cores // 2)
-    peak = 1.5 * per_core * max((usage.peak_resident_bytes or 1 for usage in usages), default=1)
+    peak = 1.5 * max((usage.peak_resident_bytes or 1 for usage in usages), default=1)
     return max(1, min(host.cores // max(1, cores), int(_free_bytes(host) / peak), MAX_AT_ONCE))
 
 
@@ -166,11 +163,6 @@ def untimed_at_once(
 ) -> int:
     """Suites run one at a time, since a collision would only show as a failing test."""
     return 1 if workload.traits.is_suite else _fitting(rows, pilots, host)
-
-
-def cores_for_rounds(rows: list[PlannedRow], pilots: list[Sample], host: Host) -> list[int]:
-    """Lists a core for each round that fits beside the others. Turns cancel what those take."""
-    return sorted(os.sched_getaffinity(0))[: _fitting(rows, pilots, host, len(rows))]
 
 
 def _free_bytes(host: Host) -> float:
