@@ -68,6 +68,8 @@ class Job:
     """It is this one of several runs that change cores in step, so that their times compare."""
     preload: list[str] = field(default_factory=list)
     """The supervisor imports these modules once, and forks the workload of each job."""
+    keeps_supervisor: bool = False
+    """The supervisor may take another job, although it starts a new Python for each."""
     reads_files: bool = False
     """Afterwards, the supervisor describes the files that the workload wrote."""
     handed_over: str | None = None

@@ -158,6 +158,7 @@ class Group:
             record["usage"] = {**record.get("usage", {}), **self.watch.usage(*span)}
             record["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
         solo_cpu_s = processes.solo_cpu_s(self.effort_at_start, effort, len(self.turns))
+        may_stay = isinstance(self.child, warm.Child) or (self.job.keeps_supervisor and not status)
         return Answer(
             exit=status,
             timed_out=self.timed_out,
@@ -170,7 +171,7 @@ class Group:
             stderr=stderr,
             record=record,
             gave_way=bool(self.watch and self.watch.must_give_way),
-            takes_more=isinstance(self.child, warm.Child) and self.workspace.isolation.is_as_new(),
+            takes_more=may_stay and self.workspace.isolation.is_as_new(),
         )
 
     def _add_times(self, record: dict[str, Any], is_cut_command: bool) -> list[float]:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support import need
+from support.gpu import TORCH
 from support.index import FileServer
 
 from torchmatrix.basics import locking
@@ -32,6 +33,15 @@ print("loss:", loss.item())
 
 def train(rate="0.01", steps=40, each="work(0.004)", after=""):
     return TRAIN.format(rate=rate, steps=steps, each=each, after=after)
+
+
+def stepping(project, steps, each, after=""):
+    """Trains on the stand-in for torch, which many new Pythons import at no cost."""
+    project.write("torch.py", TORCH)
+    head = TRAIN.partition("model, x")[0] + "optimizer = torch.optim.Optimizer()\n"
+    work = TRAIN[TRAIN.index("def work") : TRAIN.index("for step")]
+    loop = f"for step in range({steps}):\n    optimizer.step()\n    {each}\n"
+    return f"{head}{work}{loop}{after}\nprint('loss: 0.25')"
 
 
 def check(project, code, python=sys.executable, expect=0, options=(), **keys):
@@ -68,14 +78,14 @@ def test_steady_steps_are_timed_in_short_forked_windows(project, real_torch):
 @pytest.mark.parametrize(
     ("each", "after", "key"),
     [
-        ("work(0.024 if NEW and step > 150 else 0.004)", "", "steady steps"),
-        ("work(0.004)", "work(NEW)", "work after the last step"),
+        ("work(0.024 if NEW and step > 135 else 0.004)", "", "steady steps"),
+        ("work(0.004)", "work(0.6 * NEW)", "work after the last step"),
     ],
 )
-def test_a_slowdown_beyond_the_window_gets_whole_rounds(project, real_torch, each, after, key):
-    done = check(project, train(steps=200, each=each, after=after), real_torch, 1, margin=0.25)
+def test_a_slowdown_beyond_the_window_gets_whole_rounds(project, each, after, key):
+    done = check(project, stepping(project, 170, each, after), expect=1, margin=0.25)
     assert [finding["key"] for finding in failing(done)] == [key]
-    assert not any(sample.get("is_warm") for sample in done.lines()[-4:])
+    assert done.lines()[0]["is_window"] and not any(s.get("is_window") for s in done.lines()[-4:])
 
 
 def test_a_changed_result_is_confirmed_by_short_forked_runs_and_not_timed(project, real_torch):
@@ -155,10 +165,10 @@ def test_a_time_that_the_program_takes_itself_is_never_inflated_in_silence(proje
     assert "gave step_ms in an observed run" in " ".join(done.stdout.split())
 
 
-def test_a_cost_that_is_paid_once_within_the_window_does_not_fail(project, real_torch):
+def test_a_cost_that_is_paid_once_within_the_window_does_not_fail(project):
     once = "work(0.01 + 0.3 * (NEW and step == 12))"
-    keys = {"expect": (0, 3), "margin": 0.3, "max_time": 45}  # the windows are in by then
-    done = check(project, train(steps=250, each=once), real_torch, **keys)
+    keys = {"expect": (0, 3), "margin": 0.3, "max_time": 25}  # the windows are in by then
+    done = check(project, stepping(project, 250, once), **keys)
     assert not failing(done)
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from support import OUTSIDE, need
 from uv import find_uv_bin
@@ -141,3 +142,12 @@ def test_an_installed_wheel_runs_outside_the_checkout(project, tmp_path):
     assert "torch2.7.1" in project.run("plan").text
     project.matrix(environments=rows("a"), workloads=[{"command": "true"}], repeats=1)
     assert project.run("run").results["a"]["n"] == 1
+
+
+def test_rounds_share_a_supervisor_and_each_has_a_new_python(project):
+    project.write("train.py", "import os; print('parent:', os.getppid(), 'own:', os.getpid())")
+    rows = [{"name": "old", "interpreter": sys.executable}]
+    project.matrix(environments=rows, workloads="train.py", repeats=3)
+    seen = [sample["metrics"] for sample in project.run("run").lines()]
+    assert [len({own[name] for own in seen}) for name in ("parent", "own")] == [1, 3]
+    assert not psutil.pid_exists(int(seen[0]["parent"]))

@@ -41,13 +41,13 @@ def check(project, more="pass", start="", expect=0, speed="off", client=CLIENT, 
     project.matrix(
         defaults={"interpreter": sys.executable},
         environments=[{"name": name, "env": {"PLANT": name}} for name in ("old", "new")],
-        workloads=[{"script": "client.py", "serve": f"{SERVE} {project.path.parent.name}"}],
+        workloads=[{"script": "client.py", "serve": f"{SERVE} {project.path.parent}"}],
         gate={"speed": speed},
         **keys,
     )
     done = project.run("check", expect=expect)
     left = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
-    assert not any(project.path.parent.name in words for words in left)
+    assert not any(str(project.path.parent) in words for words in left)
     return done
 
 

@@ -206,6 +206,7 @@ class Passes:
                 instruments={**job.instruments, **kind.instruments},
                 turn_s=turn_s if turns.at_steps else None,
                 preload=pilot.preload if kind.may_fork else [],
+                keeps_supervisor=not contender.environment.image,  # a sample has its own container
             )
             entries.append(Entry(contender, job, turn_s))
         for group in [entries] if turns.turns else [[entry] for entry in entries]:

@@ -88,7 +88,8 @@ class Contender:
         # A cluster's cache is slow, and its locks may not reach from one node to another.
         has_own_disk = self.environment.image or "SLURM_JOB_ID" in os.environ
         # A container gets its files as it starts, and OpenMP its variables as it is imported.
-        kind = content_key(self.row.name, job.preload, job.env, self.environment.image and named)
+        files = self.environment.image and named
+        kind = content_key(self.row.name, job.preload, job.keeps_supervisor, job.env, files)
         job = replace(
             job,
             device=device,
