@@ -21,6 +21,8 @@ from torchmatrix.records.usage import Usage
 SHORTEST_TURN_S = 0.02
 LONGEST_TURN_S = 0.05
 TURNS_IN_A_SAMPLE = 20
+# In a window, turns of 20 ms read a true 5% as 4.2%, and were no more precise than those of 50.
+TURNS_IN_A_WINDOW = 4
 WINDOW_S = 0.5
 MIN_STEPS_IN_A_WINDOW = 6
 GPU_TURN_S = 0.15
@@ -124,8 +126,8 @@ def decide(
     trains = is_gated and len(steady) == len(pilots)
     at_once = trains and _fitting(rows, pilots, host) >= len(rows)
     judged_s = [own.steady_s for own in steady] if trains else [p.seconds or 0 for p in pilots]
-    shortest_s = min(*judged_s, WINDOW_S if has_window else math.inf)
-    turn_s = min(max(shortest_s / TURNS_IN_A_SAMPLE, SHORTEST_TURN_S), LONGEST_TURN_S)
+    turns = TURNS_IN_A_WINDOW if has_window else TURNS_IN_A_SAMPLE
+    turn_s = min(max(min(judged_s) / turns, SHORTEST_TURN_S), LONGEST_TURN_S)
     is_solo = at_once and all(own.is_solo for own in steady)
     return Schedule(
         turns=True,
