@@ -11,6 +11,8 @@ import pytest
 from support import docker_daemon, need, restricted, wait_until
 from support.cli import Project
 
+from bench.isolation.base import Isolation
+from bench.protocol import Protection
 from torchmatrix.engines import model_caches
 
 HEAD = """
@@ -121,9 +123,9 @@ def test_a_refusal_that_the_program_ignores_is_no_pass(machine, system, code):
     assert f"what it writes to {machine.store}/" in machine.check(code, system, expect=3).text
 
 
-@pytest.mark.parametrize(("system", "status"), [("", 0), ("unshare", 4), ("unshare,landlock", 4)])
+@pytest.mark.parametrize(("system", "status"), [("", 1), ("unshare", 4), ("unshare,landlock", 4)])
 def test_torch_save_leaves_a_checkpoint_as_it_was(machine, real_torch, system, status):
-    code = "import torch; torch.save({'w': torch.ones(3)}, f'{STORE}/written')"
+    code = "import torch; torch.save({'w': torch.ones(3) * (1 + NEW)}, f'{STORE}/written')"
     done = machine.check(code, system, expect=status, python=real_torch)
     assert f"{machine.store}/written" in done.text
 
@@ -182,6 +184,12 @@ def test_a_cache_in_a_general_folder_hides_no_result_and_torchs_headers_are_none
     assert "last.txt changes" in (said := changed(machine.check(code))) and ".h" not in said
     assert not (machine.store / "folder/last.txt").exists()
     assert (machine.home / "torchinductor_me/True.h").exists()
+
+
+def test_in_the_systems_cache_only_a_librarys_folder_is_left_out(tmp_path):
+    own, fonts = "/var/cache/scores/best.txt", "/var/cache/fontconfig/a.cache-8"
+    isolation = Isolation(Protection("audit", [], []), str(tmp_path), [])
+    assert isolation.results_among([own, fonts], set()) == [own]
 
 
 def test_any_python_renames_and_links_across_folders_as_in_a_plain_run(machine):

@@ -120,15 +120,15 @@ class Isolation:
 
     def results_among(self, paths: Iterable[str], own_packages: set[str]) -> list[str]:
         """Leaves out caches, temporary files, and the settings that libraries keep in the home."""
-        libraries = {*_installed_names() - own_packages, "cache", "config", "local"}
+        libraries = {*_installed_names() - own_packages, "cache", "config", "local", "fontconfig"}
         temporary = {os.path.realpath(tempfile.gettempdir()), "/tmp"}
-        bases = [(self.home, _DOT_FOLDER)]
+        bases = [(self.home, _DOT_FOLDER), ("/var/cache", _ANY_FOLDER)]
         for kind in ("CACHE", "CONFIG", "DATA", "STATE"):
             with contextlib.suppress(KeyError):
                 bases.append((os.path.realpath(os.environ[f"XDG_{kind}_HOME"]), _ANY_FOLDER))
 
         def is_a_result(path: str) -> bool:
-            if "-packages/" in path or path.startswith("/var/cache/") or self.is_cached(path):
+            if "-packages/" in path or self.is_cached(path):
                 return False
             for base in (base for base in temporary if is_within(path, [base])):
                 made = _TEMPORARY.match(path, len(base))
