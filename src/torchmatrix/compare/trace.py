@@ -39,6 +39,7 @@ class Observation(NamedTuple):
 
 
 Trace = dict[Key, list[Observation]]
+ControlKind = Literal["repeat", "rounding", "clock", "seed"]
 
 
 def tally(count: int, time: int = 0, line: str = "") -> list[Observation]:
@@ -48,7 +49,7 @@ def tally(count: int, time: int = 0, line: str = "") -> list[Observation]:
 class Control(NamedTuple):
     """Holds a rerun of the baseline with a harmless change."""
 
-    kind: Literal["repeat", "rounding", "seed", "clock"]
+    kind: ControlKind
     trace: Trace
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, get_args
 
 from torchmatrix.analysis import probes
 from torchmatrix.analysis.pair import Pair
@@ -21,6 +21,7 @@ from torchmatrix.compare.trace import (
     VALUES,
     WORK,
     Control,
+    ControlKind,
     Key,
     Runs,
     Trace,
@@ -32,7 +33,6 @@ from torchmatrix.records.samples import Sample
 from torchmatrix.records.series import Series
 
 OBSERVED = "observed"
-ControlKind = Literal["repeat", "rounding", "seed", "clock"]
 # Results often pass through float32, whatever they are printed or saved as.
 MIN_RTOL = 1e-5
 # What is left of a float64 residual that should be zero.
@@ -56,6 +56,9 @@ class Comparison:
         self.suffix = suffix_for(self.extra)
         builtin = pair.workload.builtin
         self.is_operators = bool(builtin and builtin.is_operators)
+        self.is_suite = pair.workload.traits.is_suite
+        known = probes.probes_of(pair.run)
+        self.probes = [known.get(row) for row in (pair.run.plan.baseline, pair.row.name)]
 
     def runs(self, series: Series, purpose: str) -> list[Sample]:
         """Lists the runs that worked, and whose purpose is this one with or without a number."""
@@ -90,9 +93,7 @@ class Comparison:
         return self._of_side(self.pair.candidate)
 
     def differs_in(self, package: str) -> bool:
-        known = probes.probes_of(self.pair.run)
-        rows = (known.get(row) for row in (self.pair.run.plan.baseline, self.pair.row.name))
-        return len({probe and probe.packages.get(package) for probe in rows}) > 1
+        return len({probe and probe.packages.get(package) for probe in self.probes}) > 1
 
     def controls(self, kind: ControlKind) -> list[Sample]:
         if kind == "repeat":
@@ -103,6 +104,10 @@ class Comparison:
         if kind == "seed" and not self.is_by_chance:
             return []
         return self.runs(self.pair.baseline, kind) if self.is_observed else []
+
+    @property
+    def _all_controls(self) -> list[tuple[ControlKind, Sample]]:
+        return [(kind, sample) for kind in get_args(ControlKind) for sample in self.controls(kind)]
 
     @cached_property
     def old(self) -> Computation:
@@ -131,10 +136,9 @@ class Comparison:
 
     @cached_property
     def settings(self) -> list[SettingChange]:
-        controls = (
-            s for s in self.controls("repeat") + self.controls("rounding") if not s.is_partial
-        )
-        return settings.changed(self.old, self.new, list(map(_computation, controls)))
+        runs = self.controls("repeat") + self.controls("rounding")
+        controls = [_computation(sample) for sample in runs if not sample.is_partial]
+        return settings.changed(self.old, self.new, controls)
 
     @cached_property
     def fork(self) -> float:
@@ -165,16 +169,14 @@ class Comparison:
 
     @property
     def is_by_chance(self) -> bool:
-        if self.pair.workload.traits.is_suite:
+        if self.is_suite:
             return bool(self.tests_with_other_draws)
         return min(self.parting, self.fork) < math.inf
 
     @cached_property
     def _rtol(self) -> float:
         """Where packages differ and no control can round otherwise, only a guess is left."""
-        known = probes.probes_of(self.pair.run)
-        old, new = (known.get(row) for row in (self.pair.run.plan.baseline, self.pair.row.name))
-        rounding = self.controls("rounding")
+        (old, new), rounding = self.probes, self.controls("rounding")
         is_unmoved = not self.baseline.imported_torch or (rounding and not rounding[0].nudged)
         differs = bool(old and new and probes.differences(old, new))
         return self.gate.rtol if not self.is_observed or (is_unmoved and differs) else MIN_RTOL
@@ -201,9 +203,7 @@ class Comparison:
         metrics = [n for n in given if n in workload.metrics or self.gate.rule_for(n)]
         is_read = self.baseline.printed is not None
         shows_text = is_read and not (workload.metrics or self.is_operators)
-        kinds: tuple[ControlKind, ...] = ("repeat", "rounding", "clock", "seed")
-        controls = [s for kind in kinds for s in self.controls(kind) if not s.is_partial]
-        reruns = controls if self.is_observed else []
+        reruns = [s for _, s in self._all_controls if self.is_observed and not s.is_partial]
         candidates = [sample for sample in self.candidates if not sample.is_partial]
         runs = Runs(self.baseline, reruns, candidates, self.controls("clock"))
         return Tracer(runs, PRINTED if shows_text else (), metrics if is_read else list(given))
@@ -212,12 +212,11 @@ class Comparison:
         run, row = self.pair.run, self.pair.row
         head = (run.commit or "").rstrip("+")
         yield Alias("", run.plan.baseline_row.commit or head, row.commit or head)
-        old, new = (probes.probes_of(run).get(name) for name in (run.plan.baseline, row.name))
         before, after = (
             {**p.packages, **p.model_dump(include={"python", "torch", "cuda", "cudnn"})}
             if p
             else {}
-            for p in (old, new)
+            for p in self.probes
         )
         for name in before.keys() & after.keys():
             yield Alias(f"version|{re.escape(name)}", str(before[name]), str(after[name]))
@@ -230,7 +229,7 @@ class Comparison:
 
     def _control(self, kind: ControlKind, sample: Sample) -> Control:
         trace = self._trace(sample)
-        if kind == "seed" and self.pair.workload.traits.is_suite:
+        if kind == "seed" and self.is_suite:
             trace = {k: v for k, v in trace.items() if k.source in self.tests_with_other_draws}
         elif kind == "seed" and not self.is_by_chance:
             # With one repeat alone, a number of few digits may have come again by luck.
@@ -242,14 +241,12 @@ class Comparison:
     def judgements(self) -> dict[Key, Judgement]:
         baseline = self.tracer.trace(self.baseline)
         aliases = [alias for alias in self._aliases() if alias.before != alias.after]
-        kinds: tuple[ControlKind, ...] = ("repeat", "rounding", "clock", "seed")
-        is_suite = self.pair.workload.traits.is_suite
         return Judge(
             baseline,
             [respelled(baseline, self._trace(s), aliases) for s in self.candidates],
-            [self._control(kind, sample) for kind in kinds for sample in self.controls(kind)],
+            [self._control(kind, sample) for kind, sample in self._all_controls],
             self.tolerance,
-            math.inf if is_suite else self.parting,
+            math.inf if self.is_suite else self.parting,
             self.fork,
         ).all()
 
@@ -280,7 +277,7 @@ class Comparison:
     def has_other_draws(self) -> bool:
         """Tells whether the random numbers differ, and the results follow them."""
         follows = self.is_operators or (self.controls("seed") and self.noisy)
-        return not self.pair.workload.traits.is_suite and self.parting < math.inf and bool(follows)
+        return not self.is_suite and self.parting < math.inf and bool(follows)
 
     def sees(self, *sources: str) -> bool:
         """Tells whether a value from these sources, or from any, was compared or will be."""

@@ -46,7 +46,7 @@ def _differs_later(seen: Comparison, key: Key) -> bool:
 
 def wanted(seen: Comparison) -> list[Judgement]:
     """Lists the keys for the seeds to decide. They can add nothing to a change that is shown."""
-    if seen.pair.workload.traits.is_suite:
+    if seen.is_suite:
         return []
     unchanged = (j for j in seen.results if not (j.changed or j.is_timer))
     return [j for j in unchanged if _can_be_asked(seen, j) or _differs_later(seen, j.key)]

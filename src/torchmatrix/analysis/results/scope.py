@@ -133,7 +133,7 @@ def _lesser_gaps(seen: Comparison) -> Iterator[str]:
 
 def gaps(seen: Comparison) -> Iterator[Untested]:
     """A result that was not seen keeps the row from passing, unless tensors stand behind it."""
-    is_suite, hidden = seen.pair.workload.traits.is_suite, []
+    hidden = []
     for series in (seen.pair.baseline, seen.pair.candidate):
         if (run := series.watches.get(OBSERVED + seen.suffix)) and run.failure:
             cause = one_line(run.failure.message, 120)
@@ -148,7 +148,7 @@ def gaps(seen: Comparison) -> Iterator[Untested]:
     for text in hidden:
         blocks = seen.lacks_results
         yield Untested(f"{text}. {_TO_SETTLE}" if blocks else text, blocks, is_unseen=True)
-    if not (is_anything_seen(seen) or seen.changed or hidden or is_suite):
+    if not (is_anything_seen(seen) or seen.changed or hidden or seen.is_suite):
         text = f"its results: no printed number, file, tensor or value was seen. {_TO_SETTLE}"
         yield Untested(text, blocks=True, is_unseen=True)
     yield from map(Untested, _lesser_gaps(seen))
