@@ -209,3 +209,17 @@ def test_the_command_prints_the_error_and_exits_with_2(project):
     project.write("matrix.yaml", "environments:\n  - {torhc: 2.6.0}\n")
     done = project.run("plan", expect=2)
     assert done.stderr == "error: matrix.yaml:2: unknown key `torhc`. Did you mean `torch`?\n"
+
+
+@pytest.mark.parametrize(
+    ("entry", "kind"),
+    [
+        ("command: pytest -q", "tests"),
+        ("command: python, args: [-m, pytest]", "tests"),
+        ("command: python train.py -m pytest", "command"),
+        ("command: pytest -s, metrics: {loss: 'loss (.+)'}", "command"),
+    ],
+)
+def test_a_command_that_runs_pytest_is_judged_test_by_test(files, entry, kind):
+    matrix = files.load(f"environments: [{{name: a}}]\nworkloads: [{{{entry}}}]")
+    assert [workload.kind for workload in matrix.workloads] == [kind]

@@ -1,6 +1,10 @@
 """Defines the kinds of workload: how each starts, and what can be seen of it."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
+
+PYTEST = ("pytest", "py.test")
 
 
 @dataclass(frozen=True)
@@ -28,3 +32,11 @@ KINDS = {
     "requests": Kind(None, prints=True),
     "tests": Kind(None, is_suite=True),
 }
+
+
+def program_of(words: list[str]) -> str:
+    """Names what a command starts: its first word, or the module after `python -m`."""
+    takes_module = re.match("python|coverage|torchrun", Path(words[0]).name) and "-m" in words
+    before = words[: words.index("-m")] if takes_module else []
+    module = words[len(before) + 1 :][:1] if before and ".py" not in " ".join(before[1:]) else []
+    return Path([*module, words[0]][0]).name

@@ -9,6 +9,7 @@ from torchmatrix.basics import project
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.config import pyproject
 from torchmatrix.config.builtins import BUILTINS
+from torchmatrix.config.kinds import PYTEST, program_of
 from torchmatrix.config.load import DEFAULT_FILES
 from torchmatrix.plan.rows import Choices
 from torchmatrix.records.run import Request
@@ -42,11 +43,7 @@ def _command(words: list[str]) -> dict[str, Any]:
         if not words[2:] or words[2].startswith("-"):
             raise UsageError(f"each side has its own environment. Leave out `{words[0]} run`.")
         words = ["python", *words[2:]] if words[2].endswith(".py") else words[2:]
-    takes_module = re.match("python|coverage|torchrun", Path(words[0]).name) and "-m" in words
-    before = words[: words.index("-m")] if takes_module else []
-    module = words[len(before) + 1 :][:1] if before and ".py" not in " ".join(before[1:]) else []
-    name = Path([*module, words[0]][0]).name
-    if name in ("pytest", "py.test"):
+    if (name := program_of(words)) in PYTEST:
         return {"tests": words, "name": "pytest"}
     script = next((Path(word).stem for word in words if word.endswith(".py")), None)
     return {"command": words, "name": (script if re.match("python", name) else None) or name}
