@@ -18,7 +18,7 @@ from typing import Any, Iterator, NoReturn
 from . import cores
 from .generators import state_of
 from .gpu_memory import GpuMemory
-from .hooks import after_import, during_import
+from .hooks import LibraryImports, after_import, during_import
 from .places import in_scratch
 from .protocol import Job
 
@@ -111,6 +111,9 @@ class Clock:
         )
         after_import("numpy.random", self._seed_numpy)
         after_import("torch", self._attach)
+        if not self.job.watched:  # its frame would hide the line that a warning points at
+            sys.meta_path.insert(0, libraries := LibraryImports(self.now))
+            self.record["libraries"] = libraries.spans
         if self.job.ends_loops:
             from . import loops, rewriting  # late, since few samples need their imports
 
@@ -142,10 +145,18 @@ class Clock:
         self.torch = torch
         torch.manual_seed(self.new_seed or self.seed)
         self.resident_at_import = peak_resident_bytes()
+        during_import("torch._dynamo", self._as_torchs_import)
         is_suite = "tests" in self.job.instruments  # a test may look at anything that we change
         self.gpu_memory.attach(torch, follows_program=self.job.device != "cpu" and not is_suite)
         for instrument in self.instruments:
             instrument.attach(torch)
+
+    @contextlib.contextmanager
+    def _as_torchs_import(self) -> Iterator[None]:
+        """Torch puts off half of its import until the first optimizer is made."""
+        before = peak_resident_bytes()
+        yield
+        self.resident_at_import += peak_resident_bytes() - before
 
     def start(self) -> None:
         if self.started is None and os.getpid() == self.pid:

@@ -9,9 +9,10 @@ import contextlib
 import functools
 import importlib.util
 import sys
+import threading
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable, ContextManager, Iterator
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _during: dict[str, list[Callable[[], ContextManager[object]]]] = {}
@@ -20,8 +21,8 @@ _during: dict[str, list[Callable[[], ContextManager[object]]]] = {}
 class _Acting:
     """Stands in for a loader, which may be shared or another hook's, and so is never changed."""
 
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
+    def __init__(self, loader: Any, *around: Callable[[], ContextManager[object]]) -> None:
+        self._loader, self._around = loader, around
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -31,7 +32,7 @@ class _Acting:
         if spec.loader is self:
             spec.loader = module.__loader__ = self._loader
         with contextlib.ExitStack() as entered:
-            for context in _during.pop(module.__name__, []):
+            for context in (*self._around, *_during.pop(module.__name__, [])):
                 entered.enter_context(context())
             self._loader.exec_module(module)
         for action in _waiting.pop(module.__name__, []):
@@ -51,6 +52,37 @@ class _AfterImport:
         loader: Any = _Acting(spec.loader)
         spec.loader = loader
         return spec
+
+
+class LibraryImports:
+    """Notes the spans in which the main thread imports installed packages."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.now, self.is_busy = now, False
+        self.spans: list[list[float]] = []
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if self.is_busy or threading.current_thread() is not threading.main_thread():
+            return None
+        if sys._getframe(2).f_code.co_name != "_find_and_load_unlocked":
+            return None  # whoever only asks for a spec may look at its loader
+        later = (
+            f for f in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(f, "find_spec")
+        )
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec and "-packages" in (spec.origin or "") and hasattr(spec.loader, "exec_module"):
+            loader: Any = _Acting(spec.loader, self._timing)
+            spec.loader = loader
+        return spec
+
+    @contextlib.contextmanager
+    def _timing(self) -> Iterator[None]:
+        was_busy, self.is_busy, began = self.is_busy, True, self.now()
+        try:
+            yield
+        finally:
+            self.is_busy = was_busy
+            self.spans += [] if was_busy else [[began, self.now()]]
 
 
 def after_import(name: str, action: Callable[[Any], None]) -> None:

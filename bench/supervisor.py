@@ -189,6 +189,8 @@ class Group:
         record["startup_s"] = self.startup_s
         if imports:
             record["overhead_s"] = max(0, self._on_clock(*span) - working(span[0], ended))
+        libraries = ((max(span[0], start), end) for start, end in record.pop("libraries", []))
+        record["libraries_s"] = sum(working(start, end) for start, end in libraries if start < end)
         if "pace" in record:
             stops = None if self.has_waited else [end for _, end in self.turns]
             record["phases"] = phases.of(record.pop("pace"), span, working, stops)

@@ -78,6 +78,12 @@ def test_without_torch_explain_names_the_line_whose_time_grew(upgrade):
     assert failing(done)[0]["cause"]["line"] == 3
 
 
+def test_a_library_that_takes_longer_to_import_gets_a_note(upgrade):
+    upgrade.publish("lib", "import time\ntime.sleep(0.2 * N)")
+    upgrade.moves("import lib\nassert 'Source' in repr(lib.__loader__)\nprint('x: 0.5')", lib=2)
+    assert "Its import of libraries takes" in upgrade.run("check", speed=None).text
+
+
 def test_a_value_that_a_library_changed_from_outside_is_put_down_to_its_call(upgrade):
     trainer = "class Base: pass\ndef fit(model):\n    model.rate = 0.5 * N\n    return model.step()"
     upgrade.publish("lib", trainer)

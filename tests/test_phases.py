@@ -32,6 +32,23 @@ def said(result):
     return result.gate, [finding.key for finding in result.findings]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "imports", "expected"),
+    [
+        (0.75, 0.85, (0.7, 0.8), ("pass", [])),
+        (0.75, 0.85, (0.7, 0.7), ("fail", [""])),
+        (0.75, 0.75, (0.7, 0.6), ("fail", [""])),
+        (0.75, 3.75, (0.7, 3.7), ("fail", ["import of libraries"])),
+        (0.052, 0.057, (0, 0), ("pass", [])),
+        (0.052, 0.072, (0, 0), ("fail", [""])),
+    ],
+)
+def test_what_a_job_pays_once_does_not_make_a_short_script_slower(before, after, imports, expected):
+    spent = dict(zip(("old", "new"), imports, strict=True))
+    results = stored({"old": before, "new": after}, command="check", libraries_s=spent.get)
+    assert said(summarise(results).results[1]) == expected
+
+
 def test_slower_steps_fail_behind_a_long_start_up():
     result = judged(steady_s=0.2)
     assert said(result) == ("fail", ["steady steps"])

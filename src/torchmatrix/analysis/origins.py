@@ -181,9 +181,10 @@ class Origins:
 
     def of_costs(self, finding: Finding) -> Cause | None:
         keys = self._by_growth(measure := OF_COSTS[finding.kind])
-        # An import is paid once, and is no part of the steps.
-        is_steps = finding.key == "steady steps"
-        keys = [k for k in keys if not (is_steps and self.new.sites[k].kind.startswith("Import"))]
+        # No import is a part of the steps, and torch's is a part of no time or peak that is judged.
+        imports = (site for site in self.new.sites.values() if site.kind.startswith("Import"))
+        unjudged = {s.key for s in imports if finding.key == "steady steps" or s.package == "torch"}
+        keys = [key for key in keys if key not in unjudged]
         if not keys or self._growth(keys[0], measure) <= 0:
             return None
         old, new = (run.costs.get(keys[0], [0] * 3)[measure] for run in (self.old, self.new))

@@ -213,6 +213,7 @@ def statements(pair: Pair, has_steps: bool) -> Iterator[Statement]:
     floor_s = max(FLOOR_S, pair.judge.margin * _usual_s(pair))
     if not has_steps:
         yield from _one_off(pair, "start-up before torch", lambda s: s.before_torch_s, floor_s)
+        yield from _one_off(pair, "import of libraries", lambda s: s.libraries_s, ONE_OFF_FLOOR_S)
         return
     for one_off in _one_offs(floor_s):
         yield from _one_off(pair, *one_off)

@@ -41,5 +41,6 @@ def fields(service: dict[str, Any], seconds: float | None, files: list[Any]) -> 
         "seconds": middle,
         "clock_s": seconds,
         "overhead_s": 0,
+        "libraries_s": 0,
         "parts": _parts(latencies),
     }

@@ -13,10 +13,13 @@ from torchmatrix.analysis.summary import LARGEST_SIZE, Finding, Ratio, Result, S
 from torchmatrix.basics import stats
 from torchmatrix.basics.stats import Estimate
 from torchmatrix.basics.text import listed
-from torchmatrix.records.samples import TAIL
+from torchmatrix.records.samples import TAIL, Sample
 
 # Below this, one more warning or one lazy import decides the ratio.
 SHORTEST_GATED_S = 0.05
+# One more warning takes a few milliseconds, which is past the margin of a script just above that.
+SMALLEST_SLOWDOWN_S = 0.01
+NOTED_GAP = 0.01
 MAX_QUEUED_SHARE = 0.1
 MARGINS_FOR_A_TAIL = 10
 STEPS = "steady steps"
@@ -28,14 +31,21 @@ def _times(pair: Pair) -> list[tuple[float, float]]:
     return [(a.seconds or 1, b.seconds or 1) for a, b in pair.candidate.paired_with(pair.baseline)]
 
 
+def _libraries_s(sample: Sample) -> float:
+    """Scales it as `seconds` was, where the rows shared the time that other programs took."""
+    return sample.libraries_s * (sample.seconds or 1) / (sample.clock_s or sample.seconds or 1)
+
+
 def _working_times(pair: Pair) -> list[tuple[float, float]]:
-    """Leaves out torch's import and the exit, which a job pays once, as a script's time does."""
-    return [
-        (max(1e-9, base - a.overhead_s), max(1e-9, own - b.overhead_s))
-        for (base, own), (a, b) in zip(
-            _times(pair), pair.candidate.paired_with(pair.baseline), strict=True
-        )
-    ]
+    """Leaves out torch's import and the exit, and gives both rows the baseline's other imports.
+
+    A job pays all of those once, so phases.py judges them.
+    """
+    found = []
+    for old, new in pair.candidate.paired_with(pair.baseline):
+        base, own = ((sample.seconds or 1) - sample.overhead_s for sample in (old, new))
+        found.append((max(1e-9, base), max(1e-9, own - _libraries_s(new) + _libraries_s(old))))
+    return found
 
 
 def _parts(pair: Pair) -> dict[str, Estimate]:
@@ -52,6 +62,14 @@ def _is_too_short(pair: Pair) -> bool:
         and not pair.workload.serve
         and max(map(fmean, zip(*_working_times(pair), strict=True))) < SHORTEST_GATED_S
     )
+
+
+def _as_a_whole(pair: Pair) -> Pair:
+    """Widens the margin of a short program's whole time to the smallest slowdown that counts."""
+    if not pair.run.is_gated or pair.workload.serve:
+        return pair
+    least = SMALLEST_SLOWDOWN_S / fmean(base for base, _ in _working_times(pair))
+    return replace(pair, judge=replace(pair.judge, margin=max(pair.judge.margin, least)))
 
 
 def _timed(pair: Pair) -> Pair:
@@ -90,6 +108,7 @@ def with_ratios(result: Result, whole: Pair) -> Result:
         estimate = judge.estimate(steps) if gated else estimate
     if (_is_too_short(pair) and not steps) or other_work(whole):
         return result.but(speed="unclear")
+    judge = judge if steps else _as_a_whole(pair).judge
     if judge.is_settled(estimate, gated) or (gated and phases.is_all_start_up(pair)):
         return result
     needed = estimate.rounds_until(lambda later: judge.is_settled(later, gated))
@@ -134,8 +153,9 @@ def _by_the_margin(
     if odd := stats.outliers([math.log(own / base) for base, own in times], pair.judge.margin):
         samples = pair.candidate.paired_with(pair.baseline)
         rounds = listed(str(samples[place][0].round) for place in odd)
+        which = f"Rounds {rounds} lie" if len(odd) > 1 else f"Round {rounds} lies"
         yield Remark(
-            f"Round {rounds} lies far from the others. It counts, but trust the interval less."
+            f"{which} far from the others. Every round counts, so trust the interval less."
         )
 
 
@@ -162,10 +182,13 @@ def _of_the_rounds(
     elif _is_too_short(pair):
         yield Untested(f"speed: the timed work takes under {SHORTEST_GATED_S * 1000:.0f} ms")
     else:
-        yield from _by_the_margin(pair, times)
-        if times != _times(pair) and (own := pair.judge.ratio(pair.judge.estimate(times))).ratio:
+        yield from _by_the_margin(wide := _as_a_whole(pair), times)
+        if wide.judge != pair.judge:
+            yield Untested(f"a slowdown of under {SMALLEST_SLOWDOWN_S * 1000:.0f} ms")
+        own, shown = (math.exp(pair.judge.estimate(t).mean) for t in (times, _times(pair)))
+        if abs(own - shown) > NOTED_GAP:
             yield Remark(
-                f"Without torch's import and the exit, its time ratio is {own.ratio:.3f}. "
+                f"Apart from imports and the exit, its time ratio is {own:.3f}. "
                 "That decides the verdict, and not the table's."
             )
     if _has_windows(pair):
