@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.summaries import stored
@@ -123,6 +124,16 @@ def test_the_memory_of_a_worker_counts(project):
     code = f"os.wait() if os.fork() else ({work})"
     (finding,) = check(project, code, repeats=1).results["new"]["findings"]
     assert finding["fails"] and "processes that it starts rose" in finding["message"]
+
+
+@pytest.mark.parametrize(("module", "status"), [("_dynamo", 0), ("other", 1)])
+def test_the_memory_of_torchs_late_import_is_not_the_programs(project, module, status):
+    project.write(
+        "torch/__init__.py", (Path(__file__).parent / "support/standin/torch.py").read_text()
+    )
+    project.write(f"torch/{module}.py", "import __main__\nheld = b'x' * (10**8 * __main__.NEW)")
+    done = check(project, f"import torch.{module}\nprint('x: 0.5')", gate={"speed": "off"})
+    assert done.status == status and ("peak memory" in done.text) == bool(status)
 
 
 def test_a_job_without_end_is_cut_to_the_same_work_in_every_row(project, real_torch):
