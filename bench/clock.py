@@ -49,6 +49,13 @@ def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
+def resident_bytes() -> int:
+    """Avoids the peak, which hides what follows it. Without /proc there is no other."""
+    with contextlib.suppress(OSError), open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * resource.getpagesize()
+    return peak_resident_bytes()
+
+
 class Clock:
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -71,6 +78,7 @@ class Clock:
         self.compile: Any = functools.partial(compile, mode="exec", dont_inherit=True)
         """The runners compile the project's code with it."""
         self.resident_at_import = peak_resident_bytes()
+        self.peak_before_compiler = self.compiler_bytes = 0
         self.gpu_memory = GpuMemory()
         self.has_lost_gpu = False
         """A kernel has failed, so every further call to CUDA would."""
@@ -113,7 +121,7 @@ class Clock:
         after_import("torch", self._attach)
         if not self.job.watched:  # its frame would hide the line that a warning points at
             sys.meta_path.insert(0, libraries := LibraryImports(self.now))
-            self.record["libraries"] = libraries.spans
+            self.record["library_imports"] = libraries.spans
         if self.job.ends_loops:
             from . import loops, rewriting  # late, since few samples need their imports
 
@@ -154,9 +162,9 @@ class Clock:
     @contextlib.contextmanager
     def _as_torchs_import(self) -> Iterator[None]:
         """Torch puts off half of its import until the first optimizer is made."""
-        before = peak_resident_bytes()
+        self.peak_before_compiler, before = peak_resident_bytes(), resident_bytes()
         yield
-        self.resident_at_import += peak_resident_bytes() - before
+        self.compiler_bytes = max(0, resident_bytes() - before)
 
     def start(self) -> None:
         if self.started is None and os.getpid() == self.pid:
@@ -190,10 +198,11 @@ class Clock:
         self.start()  # a script that never imported torch
         self.record["span"] = span
         self._tell(b"end\n")
+        peak = max(self.peak_before_compiler, peak_resident_bytes() - self.compiler_bytes)
         self.record.update(
             imported_torch=self.torch is not None,
             used_gpu=False,
-            memory_bytes=peak_resident_bytes() - self.resident_at_import,
+            memory_bytes=peak - self.resident_at_import,
             random_state=state_of(self.torch),
         )
         self.record.update(self.gpu_memory.record())

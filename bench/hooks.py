@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import itertools
 import sys
 import threading
 from importlib.machinery import ModuleSpec
@@ -64,13 +65,13 @@ class LibraryImports:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if self.is_busy or threading.current_thread() is not threading.main_thread():
             return None
-        if sys._getframe(2).f_code.co_name != "_find_and_load_unlocked":
+        caller = sys._getframe(1).f_back
+        if not caller or caller.f_code.co_name != "_find_and_load_unlocked":
             return None  # whoever only asks for a spec may look at its loader
-        later = (
-            f for f in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(f, "find_spec")
-        )
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and "-packages" in (spec.origin or "") and hasattr(spec.loader, "exec_module"):
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        finders = itertools.takewhile(lambda finder: hasattr(finder, "find_spec"), later)
+        spec = next(filter(None, (one.find_spec(name, path, target) for one in finders)), None)
+        if spec and "-packages" in str(spec.origin) and hasattr(spec.loader, "exec_module"):
             loader: Any = _Acting(spec.loader, self._timing)
             spec.loader = loader
         return spec

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import sys
-from typing import Any, Dict
+from typing import Any, Dict, Iterable, Sequence
 
 Record = Dict[str, Any]
 
@@ -54,16 +54,20 @@ def _computation(workers: list[Record]) -> Record:
     return merged
 
 
-def _imports(records: list[Record]) -> list[list[float]]:
-    """Returns the spans in which any process was importing torch, or this package."""
-    moments = [record["importing"] for record in records]
+def _joined(own: Iterable[Sequence[float]]) -> list[list[float]]:
     spans: list[list[float]] = []
-    for start, end in sorted(span for own in moments for span in zip(own[::2], own[1::2])):
+    for start, end in sorted(map(tuple, own)):
         if spans and start <= spans[-1][1]:
             spans[-1][1] = max(end, spans[-1][1])
         else:
             spans.append([start, end])
     return spans
+
+
+def _imports(records: list[Record]) -> list[list[float]]:
+    """Returns the spans in which any process was importing torch, or this package."""
+    moments = [record["importing"] for record in records]
+    return _joined(span for own in moments for span in zip(own[::2], own[1::2]))
 
 
 def _on_gpus(records: list[Record]) -> Record:
@@ -90,6 +94,7 @@ def of_command(scratch: str, pid: int) -> Record:
         memory_bytes=sum(r["memory_bytes"] for r in alike or [lead]),
         workers=[worker["name"] for worker in workers],
         imports=_imports(records),
+        library_imports=_joined(s for r in records for s in r.get("library_imports", [])),
         ended=min(ends, default=None),
     )
     if lead["used_gpu"]:

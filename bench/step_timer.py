@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import resource
 import time
 from typing import Any
 
 from . import cores
-from .clock import Clock, peak_resident_bytes
+from .clock import Clock, resident_bytes
 from .gpu_memory import ends_a_window
 from .hooks import after_optimizer_steps, before_call
 from .instruments import Instrument
@@ -20,13 +19,6 @@ from .phases import WARM_UP_STEPS
 
 MIN_STEPS_BEFORE_A_CUT = 10
 MAX_MARKS = 200_000
-
-
-def _resident_bytes() -> int:
-    """Avoids the peak, since one at start-up would hide a leak. Without /proc there is no other."""
-    with contextlib.suppress(OSError), open("/proc/self/statm") as statm:
-        return int(statm.read().split()[1]) * resource.getpagesize()
-    return peak_resident_bytes()
 
 
 class StepTimer(Instrument):
@@ -122,7 +114,7 @@ class StepTimer(Instrument):
             self._note_the_time()
         self.clock.gpu_memory.step(self.count)
         if ends_a_window(self.count):
-            in_use = _resident_bytes() + self.clock.gpu_memory.allocated_bytes()
+            in_use = resident_bytes() + self.clock.gpu_memory.allocated_bytes()
             self.levels.append((self.count, in_use))
         longest_s = self.clock.job.longest_s
         is_long = longest_s and self.clock.now() - self.marks[0] > longest_s

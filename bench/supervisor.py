@@ -189,7 +189,7 @@ class Group:
         record["startup_s"] = self.startup_s
         if imports:
             record["overhead_s"] = max(0, self._on_clock(*span) - working(span[0], ended))
-        libraries = ((max(span[0], start), end) for start, end in record.pop("libraries", []))
+        libraries = ((max(span[0], a), b) for a, b in record.pop("library_imports", []))
         record["libraries_s"] = sum(working(start, end) for start, end in libraries if start < end)
         if "pace" in record:
             stops = None if self.has_waited else [end for _, end in self.turns]

@@ -222,4 +222,4 @@ def test_the_command_prints_the_error_and_exits_with_2(project):
 )
 def test_a_command_that_runs_pytest_is_judged_test_by_test(files, entry, kind):
     matrix = files.load(f"environments: [{{name: a}}]\nworkloads: [{{{entry}}}]")
-    assert [workload.kind for workload in matrix.workloads] == [kind]
+    assert [(w.kind, w.in_a_check().kind) for w in matrix.workloads] == [("command", kind)]

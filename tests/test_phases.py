@@ -38,7 +38,7 @@ def said(result):
     [
         (0.75, 0.85, (0.7, 0.8), ("pass", [])),
         (0.75, 0.85, (0.7, 0.7), ("fail", [""])),
-        (0.75, 0.75, (0.7, 0.6), ("fail", [""])),
+        (0.75, 0.45, (0.7, 0.2), ("pass", [""])),
         (0.75, 3.75, (0.7, 3.7), ("fail", ["import of libraries"])),
         (0.052, 0.057, (0, 0), ("pass", [])),
         (0.052, 0.072, (0, 0), ("fail", [""])),
@@ -47,7 +47,14 @@ def said(result):
 def test_what_a_job_pays_once_does_not_make_a_short_script_slower(before, after, imports, expected):
     spent = dict(zip(("old", "new"), imports, strict=True))
     results = stored({"old": before, "new": after}, command="check", libraries_s=spent.get)
-    assert said(summarise(results).results[1]) == expected
+    script = results.run.workloads[0].but(kind="script")
+    result = summarise(replace(results, run=results.run.but(workloads=[script]))).results[1]
+    assert said(result) == expected
+    assert result.ratio == pytest.approx((after - max(0, imports[1] - imports[0])) / before, 0.02)
+
+
+def test_a_short_loop_of_steps_is_held_to_the_margin():
+    assert summarise(stored({"old": 0.06, "new": 0.068}, command="check")).verdict == "fail"
 
 
 def test_slower_steps_fail_behind_a_long_start_up():

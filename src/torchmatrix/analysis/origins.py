@@ -181,9 +181,12 @@ class Origins:
 
     def of_costs(self, finding: Finding) -> Cause | None:
         keys = self._by_growth(measure := OF_COSTS[finding.kind])
-        # No import is a part of the steps, and torch's is a part of no time or peak that is judged.
+        # Neither the steps nor the whole have libraries' imports in them, and nothing has torch's.
         imports = (site for site in self.new.sites.values() if site.kind.startswith("Import"))
-        unjudged = {s.key for s in imports if finding.key == "steady steps" or s.package == "torch"}
+        is_steps, is_whole = finding.key == "steady steps", not finding.key
+        unjudged = {
+            s.key for s in imports if is_steps or s.package == "torch" or (is_whole and s.package)
+        }
         keys = [key for key in keys if key not in unjudged]
         if not keys or self._growth(keys[0], measure) <= 0:
             return None

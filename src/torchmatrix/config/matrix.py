@@ -5,7 +5,7 @@ from typing import Any
 
 from torchmatrix.basics.model import Model
 from torchmatrix.config.builtins import BUILTINS, Builtin
-from torchmatrix.config.kinds import KINDS, Kind
+from torchmatrix.config.kinds import KINDS, PYTEST, Kind, program_of
 from torchmatrix.config.settings import Settings
 
 
@@ -123,6 +123,12 @@ class Workload(Model):
     @property
     def builtin(self) -> Builtin | None:
         return None if self.traits.is_users else BUILTINS[self.target]
+
+    def in_a_check(self) -> "Workload":
+        """Makes a suite of a command that runs pytest, whose dots show no test's values."""
+        is_a_program = self.kind != "command" or self.serve or self.reader or self.max_steps
+        is_a_suite = not (is_a_program or self.metrics) and program_of(self.args) in PYTEST
+        return self.but(kind="tests") if is_a_suite else self
 
     def params_for(self, row: Row) -> dict[str, Any]:
         params = {**self.params, **row.params}

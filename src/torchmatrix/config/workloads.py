@@ -12,7 +12,7 @@ from torchmatrix.basics import protocol
 from torchmatrix.basics.errors import UsageError
 from torchmatrix.basics.text import slug, suggestion
 from torchmatrix.config.builtins import BUILTINS
-from torchmatrix.config.kinds import KINDS, PYTEST, program_of
+from torchmatrix.config.kinds import KINDS
 from torchmatrix.config.matrix import Row, Workload
 from torchmatrix.config.naming import numbered, params_label
 from torchmatrix.config.reader import Document, read_text
@@ -81,9 +81,6 @@ def _locate(spec: WorkloadSpec, root: Path, where: str) -> dict[str, Any]:
         if spec.tests and spec.max_steps:
             raise UsageError(f"{where}: `max_steps` cannot cut a test suite. Name fewer tests.")
         name, target, args = slug(Path(command[0]).name), "", command + args
-        # As one program, a suite would show only its dots, and none of its tests' values.
-        is_a_program = spec.serve or spec.reader or spec.max_steps or spec.metrics
-        kinds = ["tests"] if program_of(args) in PYTEST and not is_a_program else kinds
     else:
         path = _existing(getattr(spec, kinds[0]), root, where)
         if not os.path.isfile(path):

@@ -102,7 +102,7 @@ def judged_by_base(request: Request, file: Path | None, root: Path) -> tuple[Mat
     unused = [key for key in _differing(old, new) if key in _JUDGING and key != "gate"]
     unused += _differing(old.gate, new.gate, "gate.")
     unused += _differing(fixed["defaults"], new.defaults, "defaults.")
-    suites = any(workload.traits.is_suite for workload in workloads)
+    suites = any(workload.in_a_check().traits.is_suite for workload in workloads)
     found = [_pytest_settings(code_of(row, root), workloads) for row in [base, *others] * suites]
     return matrix.but(workloads=workloads or matrix.workloads), Branch(
         base=base.ref or "",

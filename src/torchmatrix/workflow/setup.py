@@ -92,13 +92,17 @@ def set_up(request: Request, for_keeps: bool = False, asks_base: bool = True) ->
         matrix, branch = judged_by_base(request, file, root.resolve())
     else:
         matrix, branch = load(file, root.resolve(), request.overrides), None
+    if gated:
+        matrix = matrix.but(workloads=[workload.in_a_check() for workload in matrix.workloads])
     if for_keeps and matrix.settings.install == "auto":
         matrix = matrix.but(settings=matrix.settings.but(install="bake"))
     if request.keep_packages:
         like = matrix.rows[0].interpreter
         matrix = matrix.but(rows=[r if r.ready_made else r.but(like=like) for r in matrix.rows])
     if matrix.settings.slurm and any(workload.traits.is_suite for workload in matrix.workloads):
-        raise UsageError("`tests` cannot be spread over Slurm jobs. Run the check inside one job.")
+        raise UsageError(
+            "a test suite cannot be spread over Slurm jobs. Run the check inside one job."
+        )
     matrix = with_sides(matrix)
     if matrix.settings.quick:
         matrix = shortened(matrix, keep_repeats="repeats" in request.overrides)

@@ -37,14 +37,13 @@ def _libraries_s(sample: Sample) -> float:
 
 
 def _working_times(pair: Pair) -> list[tuple[float, float]]:
-    """Leaves out torch's import and the exit, and gives both rows the baseline's other imports.
-
-    A job pays all of those once, so phases.py judges them.
-    """
-    found = []
-    for old, new in pair.candidate.paired_with(pair.baseline):
+    """Leaves out torch's import, the exit and any growth of other imports, which are paid once."""
+    rounds, found = pair.candidate.paired_with(pair.baseline), []
+    more = [_libraries_s(new) - _libraries_s(old) for old, new in rounds]
+    # Imports that got faster may only have put their work off, so they count.
+    for (old, new), growth in zip(rounds, more if sum(more) > 0 else [0] * len(more), strict=True):
         base, own = ((sample.seconds or 1) - sample.overhead_s for sample in (old, new))
-        found.append((max(1e-9, base), max(1e-9, own - _libraries_s(new) + _libraries_s(old))))
+        found.append((max(1e-9, base), max(1e-9, own - growth)))
     return found
 
 
@@ -66,7 +65,7 @@ def _is_too_short(pair: Pair) -> bool:
 
 def _as_a_whole(pair: Pair) -> Pair:
     """Widens the margin of a short program's whole time to the smallest slowdown that counts."""
-    if not pair.run.is_gated or pair.workload.serve:
+    if pair.workload.serve or not (pair.run.is_gated and pair.workload.traits.prints):
         return pair
     least = SMALLEST_SLOWDOWN_S / fmean(base for base, _ in _working_times(pair))
     return replace(pair, judge=replace(pair.judge, margin=max(pair.judge.margin, least)))
@@ -99,10 +98,10 @@ def with_ratios(result: Result, whole: Pair) -> Result:
     if not (times := _times(pair := _timed(whole))):
         return result
     judge, gated, steps = pair.judge, pair.run.is_gated, phases.step_times(pair)
+    times = _working_times(pair) if gated and not steps else times
     estimate = judge.estimate(steps if steps and _has_windows(pair) else times)
     parts = {name: _ratio(pair, part) for name, part in _parts(pair).items()}
     result = result.but(**dict(_ratio(pair, estimate)), parts=parts)
-    estimate = judge.estimate(_working_times(pair)) if gated else estimate
     if steps and result.timing:
         result = result.but(timing=result.timing.but(steady=_ratio(pair, judge.estimate(steps))))
         estimate = judge.estimate(steps) if gated else estimate
@@ -185,11 +184,11 @@ def _of_the_rounds(
         yield from _by_the_margin(wide := _as_a_whole(pair), times)
         if wide.judge != pair.judge:
             yield Untested(f"a slowdown of under {SMALLEST_SLOWDOWN_S * 1000:.0f} ms")
-        own, shown = (math.exp(pair.judge.estimate(t).mean) for t in (times, _times(pair)))
-        if abs(own - shown) > NOTED_GAP:
+        own, overall = (math.exp(pair.judge.estimate(t).mean) for t in (times, _times(pair)))
+        if abs(own - overall) > NOTED_GAP:
             yield Remark(
-                f"Apart from imports and the exit, its time ratio is {own:.3f}. "
-                "That decides the verdict, and not the table's."
+                "Its time ratio leaves out imports and the exit, which a job pays once. "
+                f"With them it is {overall:.3f}."
             )
     if _has_windows(pair):
         yield from phases.beside_windows(whole)
