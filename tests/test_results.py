@@ -298,6 +298,19 @@ print("last", x[0].item())
     assert not [f for r in results.values() for f in r["findings"] if f["kind"] == "random-stream"]
 
 
+def test_draws_that_part_after_a_changed_result_are_no_other_stream(project, real_torch):
+    code = """
+import torch
+model = torch.nn.Linear(8, 8)
+model.weight.data *= 1.1 if NEW else 1
+model(torch.ones(8))
+NEW and torch.rand(1)
+print("score", model(torch.rand(8)).sum().item())
+"""
+    done = check(project, PLAIN + code, python=real_torch, gate=UNTIMED, expect=1)
+    assert {finding["kind"] for finding in done.results["new"]["findings"]} == {"numbers"}
+
+
 def test_other_draws_may_change_how_many_episodes_are_printed_and_saved(project, real_torch):
     code = """
 import torch

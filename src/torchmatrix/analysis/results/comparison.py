@@ -277,7 +277,10 @@ class Comparison:
     def has_other_draws(self) -> bool:
         """Tells whether the random numbers differ, and the results follow them."""
         follows = self.is_operators or (self.controls("seed") and self.noisy)
-        return not self.is_suite and self.parting < math.inf and bool(follows)
+        # A program that already computes something else may well go on to draw otherwise.
+        times = (j.changed[0].before.time for j in self.changed if j.key.source == TENSORS)
+        is_a_consequence = any(time < self.parting for time in times) and not self.random_operators
+        return bool(follows) and self.parting < math.inf and not (self.is_suite or is_a_consequence)
 
     def sees(self, *sources: str) -> bool:
         """Tells whether a value from these sources, or from any, was compared or will be."""
