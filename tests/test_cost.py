@@ -12,15 +12,17 @@ from support.index import FileServer
 from torchmatrix.basics import locking
 
 UNTIMED = {"speed": "off"}
-TRAIN = """
+HEAD = """
 import os, time, torch
 NEW = os.environ["PLANT"] == "new"
-model, x = torch.nn.Linear(64, 1), torch.randn(256, 64)
-optimizer = torch.optim.SGD(model.parameters(), lr={rate})
 def work(seconds):
     until = time.thread_time() + seconds
     while time.thread_time() < until:
         pass
+"""
+TRAIN = """
+model, x = torch.nn.Linear(64, 1), torch.randn(256, 64)
+optimizer = torch.optim.SGD(model.parameters(), lr={rate})
 for step in range({steps}):
     optimizer.zero_grad()
     (loss := (model(x) - 1).square().mean()).backward()
@@ -32,16 +34,14 @@ print("loss:", loss.item())
 
 
 def train(rate="0.01", steps=40, each="work(0.004)", after=""):
-    return TRAIN.format(rate=rate, steps=steps, each=each, after=after)
+    return HEAD + TRAIN.format(rate=rate, steps=steps, each=each, after=after)
 
 
 def stepping(project, steps, each, after=""):
     """Trains on the stand-in for torch, which many new Pythons import at no cost."""
     project.write("torch.py", TORCH)
-    head = TRAIN.partition("model, x")[0] + "optimizer = torch.optim.Optimizer()\n"
-    work = TRAIN[TRAIN.index("def work") : TRAIN.index("for step")]
     loop = f"for step in range({steps}):\n    optimizer.step()\n    {each}\n"
-    return f"{head}{work}{loop}{after}\nprint('loss: 0.25')"
+    return f"{HEAD}optimizer = torch.optim.Optimizer()\n{loop}{after}\nprint('loss: 0.25')"
 
 
 def check(project, code, python=sys.executable, expect=0, options=(), **keys):
@@ -73,6 +73,7 @@ def test_steady_steps_are_timed_in_short_forked_windows(project, real_torch):
     assert all(s["is_window"] and s["is_warm"] and s["steps"] < 200 for s in done.lines())
     new = done.results["new"]
     assert new["ratio"] == new["timing"]["steady"]["ratio"] and new["memory_bytes"]
+    assert "by chance" not in done.text and "a small slowdown" not in done.text
 
 
 @pytest.mark.parametrize(

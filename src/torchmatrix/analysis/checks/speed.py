@@ -171,11 +171,12 @@ def _of_the_rounds(
     pair: Pair, times: list[tuple[float, float]], whole: Pair
 ) -> Iterator[Statement]:
     steps, is_start_up = phases.step_times(pair), phases.is_all_start_up(pair)
+    said: list[Statement] = []
     if _is_contested(whole):
         text = "whether its steps are slower, or only a few early ones"
         yield Untested(text, blocks=True, needs_rounds=True)
     elif steps:
-        yield from _by_the_margin(pair, steps, STEPS)
+        yield from (said := list(_by_the_margin(pair, steps, STEPS)))
     elif is_start_up:
         yield Untested("the speed of its steps: they are too few, or take under 5 ms in all")
     elif _is_too_short(pair):
@@ -191,7 +192,10 @@ def _of_the_rounds(
                 f"With them it is {overall:.3f}."
             )
     if _has_windows(pair):
-        yield from phases.beside_windows(whole)
+        # Doubts about the rest would read as doubts about the failure, unless that is accepted.
+        is_red = any(isinstance(statement, Finding) and statement.fails for statement in said)
+        if not is_red or gate.acceptance(pair, "speed", STEPS):
+            yield from phases.beside_windows(whole)
     elif not pair.workload.serve:
         yield from phases.statements(pair, has_steps=bool(steps) or is_start_up)
     if share := _queued_share(pair):
