@@ -139,7 +139,7 @@ class Sample(Model):
     overhead_s: Amount = 0
     """This part of a command's `seconds` went into importing torch and bench/, and exiting."""
     libraries_s: Amount = 0
-    """A round spent this much more of its clock's time importing installed packages."""
+    """This part of a round's time on the clock went into importing installed packages."""
     round_s: Amount = 0
     """This is the time since the round began, by the runner's clock."""
     requests: Tally = 0

@@ -39,9 +39,10 @@ def _libraries_s(sample: Sample) -> float:
 def _working_times(pair: Pair) -> list[tuple[float, float]]:
     """Leaves out torch's import, the exit and any growth of other imports, which are paid once."""
     rounds, found = pair.candidate.paired_with(pair.baseline), []
-    more = [_libraries_s(new) - _libraries_s(old) for old, new in rounds]
     # Imports that got faster may only have put their work off, so they count.
-    for (old, new), growth in zip(rounds, more if sum(more) > 0 else [0] * len(more), strict=True):
+    have_grown = sum(_libraries_s(new) - _libraries_s(old) for old, new in rounds) > 0
+    for old, new in rounds:
+        growth = _libraries_s(new) - _libraries_s(old) if have_grown else 0
         base, own = ((sample.seconds or 1) - sample.overhead_s for sample in (old, new))
         found.append((max(1e-9, base), max(1e-9, own - growth)))
     return found
