@@ -72,11 +72,19 @@ def _ordinary(tensor: Any) -> Any:
     return tensor.resolve_neg()
 
 
+def _signed(draws: random.Random) -> list[float]:
+    """Draws a weight for each mark. None is near zero, so no part of the values is lost."""
+    return [math.copysign(0.7, u) + u for u in (1.2 * draws.random() - 0.6 for _ in range(MARKS))]
+
+
 @functools.lru_cache(maxsize=None)
 def _weights(library: Any, device: Any = "cpu") -> tuple[Any, Any]:
-    """Returns weights for the rows that values are folded into, and for projecting their sum."""
+    """Returns each mark's weights for the rows and the columns that values are folded into.
+
+    If the marks shared them, a shift of all rows would vanish where their weights cancel.
+    """
     draws, place = random.Random(0), {"device": device} if library.__name__ == "torch" else {}
-    rows = [draws.choice((-1, 1)) * draws.uniform(0.7, 1.3) for _ in range(2 * ROWS)]
+    rows = [_signed(draws) for _ in range(ROWS)]
     columns = [[draws.gauss(0, MARKS**-0.5) for _ in range(MARKS)] for _ in range(WIDTH)]
     first, second = (library.asarray(w, dtype=library.float64, **place) for w in (rows, columns))
     return first, second
@@ -107,10 +115,12 @@ class Digester:
         self.layouts: list[str] = []
         self.waiting: dict[tuple[Any, Any], bytearray] = {}
         """Small tensors wait here by library and dtype, since folding them together is faster."""
-        self.checksum = self.whole_checksum = self.not_finite = self.count = self.row = 0
+        self.checksum = self.whole_checksum = self.not_finite = self.count = 0
         self.epsilon = self.squares = 0.0
         self.few: list[float] = []
         self.marks = [0.0] * MARKS
+        self.draws = random.Random(1)
+        """Each piece gets weights of its own, so that two pieces cannot swap unseen."""
 
     def add(self, many: Iterable[Any]) -> Digester:
         for values in many:
@@ -174,9 +184,9 @@ class Digester:
         self.few += values.tolist() if self.count <= MARKS else []
         rows, columns = _weights(library, values.device if is_on_a_device(values) else "cpu")
         whole, rest = divmod(len(values), WIDTH)
-        weights = rows[self.row % ROWS :]
-        marks = (weights[whole] * values[whole * WIDTH :]) @ columns[:rest]
-        if whole:
-            marks = marks + (weights[:whole] @ values[: whole * WIDTH].reshape(whole, -1)) @ columns
-        self.marks = [old + new for old, new in zip(self.marks, marks.tolist())]
-        self.row += whole + 1
+        marks = values[: whole * WIDTH].reshape(whole, WIDTH) @ columns
+        marks = (rows[:whole] * marks).sum(0)
+        if rest:
+            marks = marks + rows[whole] * (values[whole * WIDTH :] @ columns[:rest])
+        weighted = zip(self.marks, _signed(self.draws), marks.tolist())
+        self.marks = [old + weight * new for old, weight, new in weighted]

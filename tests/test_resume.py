@@ -39,6 +39,12 @@ def test_the_latest_run_is_resumed_and_reported(trial):
     assert json.loads(trial.project.run("report", "--format", "json").stdout) == resumed.summary
 
 
+def test_digests_of_another_version_are_not_mixed_with_new_ones(trial):
+    trial.run()
+    edit_run(trial.out, lambda run: run.update(digests="other"))
+    assert "digests tensors in another way" in trial.run("--resume", expect=2).text
+
+
 def test_what_has_changed_is_refused_by_name(trial):
     trial.run()
     stored = {name: (trial.out / name).read_text() for name in ("run.json", "samples.jsonl")}

@@ -134,6 +134,8 @@ class Run(Model):
     branch: Branch | None = None
     hashes: dict[str, str] = {}
     """These cover the workloads' files, the built-ins and the data."""
+    digests: str | None = None
+    """This is a key for the code that digests tensors. Digests of other code do not compare."""
     commit: str | None = None
     """The project's folder was at this commit. It ends in `+` if there were edits too."""
     differing_secrets: list[str] | None = None

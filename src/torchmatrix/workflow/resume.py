@@ -81,6 +81,8 @@ def _changes(stored: Run, now: Run) -> Iterator[str]:
     for key, value in now.settings.but(gate=gate):
         if key not in _UNMEASURED and value != getattr(stored.settings, key):
             yield f"`{key}` has changed"
+    if stored.digests not in (None, now.digests):
+        yield "this version of torchmatrix digests tensors in another way"
     if stored.plan.engine != now.plan.engine:
         yield "the engine has changed"
     yield from (f"{name} has changed" for name in changed_files(stored, now))

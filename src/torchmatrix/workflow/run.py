@@ -12,7 +12,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.summarise import is_settled, summarise
 from torchmatrix.analysis.summary import Summary
-from torchmatrix.basics import git, hiding, locking, paths, progress
+from torchmatrix.basics import git, hiding, locking, paths, progress, project
 from torchmatrix.basics.errors import TorchmatrixError, UsageError
 from torchmatrix.basics.locking import cache_in_use
 from torchmatrix.basics.model import content_key
@@ -98,6 +98,7 @@ def _new_run(setup: Setup, folder: RunFolder, reproduce: str, frozen: Frozen) ->
         workloads=setup.workloads,
         branch=setup.branch,
         hashes=_hashes(setup.root, frozen.hashes, folder.run().hashes if folder.has_run else {}),
+        digests=project.digest(paths.shipped("bench") / "digests.py"),
         commit=_commit(setup),
         differing_secrets=differing_secrets(setup.plan.runnable),
         file_notes=list(dict.fromkeys(frozen.notes)),
@@ -133,6 +134,7 @@ def _go_on(writer: RunWriter, run: Run) -> None:
             workloads=run.workloads,  # the stored ones have their secrets hidden
             request=run.request,
             branch=run.branch,
+            digests=run.digests,
             hashes={**{n: key for n, key in run.hashes.items() if key == OUTPUT}, **stored.hashes},
             settings=run.settings,
             sequential=stored.sequential or run.sequential or looked,
