@@ -75,6 +75,11 @@ def test_a_changed_number_is_found_under_any_label(form, value):
         (" 10%|#   | 1/10\n100%|####| 10/10", "100%|====| 10/10"),
         ("loss: 0.0123", "loss: 0.0124"),
         ("{'a': 0.95, 'b': [1]}", "{'a': np.float64(0.95), 'b': [np.int64(1)]}"),
+        ("got 0.95, 0.5", "got np.float64(0.95), np.float64(0.5)"),
+        ("[1 2\n 3 4\n x]", "[np.int8(1) np.int8(2)\n np.int8(3) np.int8(4)\n x]"),
+        ("\x1b[1mrow\x1b[0m np.int8(1) np.int8(2)", "row np.int64(1) np.int64(2)"),
+        ("np.int8(1) np.int8(2) array([0])", "np.int8(1) np.int8(2) array([0], shape=(9,))"),
+        ("[0.5, 0.25]", "[np.float64(0.5),\n np.float64(0.25)]"),
         ("n 3 and 1e-3", "n 3.0 and 0.001"),
         ("saved model_0.123456789.pt", "saved model_0.123456788.pt"),
         ("[0.5 0.25 0.1\n 0.3]", "[0.50000001 0.25\n 0.1 0.3]"),
@@ -91,6 +96,8 @@ def test_a_spelling_or_what_belongs_to_a_side_is_no_change(old, new):
         ("correct: 50000", "correct: 49999"),
         ("id 9007199254740993", "id 9007199254740992"),
         ("best: /data/a.jpg", "best: /data/b.jpg"),
+        ("x,y\n1.5,2", "x,y\nnp.float32(1.5),np.int64(2)"),
+        ("solid (a)\n  vertex 1.5 2.5", "solid (a)\n  vertex np.float32(1.5) np.float32(2.5)"),
         ("pace 5:30", "pace 5:40"),
         ("p 1e-11", "p 2e-11"),
         ("score 0.5", "score 0.504"),
@@ -103,6 +110,23 @@ def test_a_spelling_or_what_belongs_to_a_side_is_no_change(old, new):
 )
 def test_words_their_order_and_whole_numbers_are_exact(old, new):
     assert changes(old, new)
+
+
+@pytest.mark.parametrize(
+    ("form", "is_a_change"),
+    [
+        ("rate {}", True),
+        ("w[] = {{\n    {},\n}};", True),
+        ("{{'a': 1,\n 'b': {}}}", False),
+        ("rate={}", False),
+    ],
+)
+def test_in_a_file_one_bare_field_in_numpys_spelling_is_a_change(form, is_a_change):
+    old, new = (
+        {"files": [{"name": "out.txt", "form": "text", "text": form.format(value)}]}
+        for value in ("1.5", "np.float32(1.5)")
+    )
+    assert bool(changes(old, new)) == is_a_change
 
 
 def test_a_release_is_only_excused_where_the_line_names_it():
@@ -351,12 +375,31 @@ def test_no_archive_of_a_row_of_them_goes_unseen(tmp_path):
     assert changes(run(1), run(2))
 
 
+def read_over_true(old, new):
+    first, second = (Digester().add([own]).digest().marks for own in (old, new))
+    return np.linalg.norm(np.subtract(first, second)) / np.linalg.norm(new - old)
+
+
 @pytest.mark.parametrize("size", [5, 3000, 70_000, 1_100_000])
 def test_a_sketch_keeps_distances(size):
-    values, error = (np.random.default_rng(seed).normal(size=size) for seed in (0, 1))
-    old, new = (Digester().add([own]).digest() for own in (values, values + 1e-3 * error))
-    distance = np.linalg.norm(np.subtract(old.marks, new.marks))
-    assert 0.5 < distance / np.linalg.norm(1e-3 * error) < 1.6
+    values, *errors = np.random.default_rng(0).normal(size=(10, size))
+    read = [read_over_true(values, values + 1e-3 * error) for error in errors]
+    assert 0.8 < np.median(read) < 1.2  # twelve projections scatter by a fifth
+    assert 0.25 < min(read) <= max(read) < 2.5
+
+
+def test_a_sketch_sees_a_shift_of_every_row_at_any_count_of_rows():
+    for rows in range(1, 400):
+        values = np.zeros((rows, 1024))
+        assert 0.25 < read_over_true(values, values + 1) < 2.5, rows
+
+
+@pytest.mark.parametrize("rows_apart", range(1019, 1024))
+def test_a_sketch_sees_two_distant_rows_swap(rows_apart):
+    values = np.random.default_rng(0).normal(size=(1100, 1024))
+    swapped, places = values.copy(), [5, 5 + rows_apart]
+    swapped[places] = values[places[::-1]]
+    assert 0.25 < read_over_true(values, swapped) < 2.5
 
 
 TRACES = Path(__file__).parent / "fixtures/traces"

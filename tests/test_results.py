@@ -480,12 +480,12 @@ print("loss:", 0.5 + 1e-4 * random.SystemRandom().random() + 0.01 * (NEW and run
     assert check(project, PLAIN + code, expect=status)
 
 
-def test_a_numbers_spelling_is_content_in_a_file_and_not_in_what_is_printed(project):
+def test_a_numbers_spelling_is_content_in_a_field_of_a_file(project):
     code = """
 value = "np.float32(1.5)" if NEW else "1.5"
 print("vertex", value)
-open("notes.txt", "w").write(f"best: [{value}]")
-open("mesh.stl", "w").write(f"vertex {value} {value}")
+open("notes.txt", "w").write(f"best: [{value},\\n {value}]")
+open("mesh.stl", "w").write(f"vertex {value}")
 """
     (message,) = failures(check(project, PLAIN + code, expect=1).results["new"])
     assert message.startswith("the file mesh.stl changes")

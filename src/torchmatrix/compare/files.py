@@ -22,8 +22,6 @@ from torchmatrix.compare.values import Number, Sketch, Token
 from torchmatrix.records.computation import WrittenFile
 
 ARRAY, BYTES = "array", "bytes"
-# Within brackets or after `=`, it is Python's own wording of a value, which is for people.
-_AS_A_FIELD = re.compile(r"(?m)^([^\[({=\n]*?)\bnp\.((?:u?int|float)\d+\()")
 Files = Sequence[WrittenFile]
 
 
@@ -34,19 +32,15 @@ class ContentReader:
         self.source, self.file = source, (file := files.baseline)
         # Libraries add entries to what they save, and also drop those of their own objects.
         if file.form in ("objects", "pickled"):
-            own = lines.read_values(file.text)[0] if file.form == "pickled" else ()
+            own = lines.read_values(file.text, False)[0] if file.form == "pickled" else ()
             needed = {line.words for line in own}
             author = lambda line: "program" if line.words in needed else "unknown"  # noqa: E731
-        self.text = TextReader(source, files.map(self._text), author, file.form != "text")
-
-    def _text(self, file: WrittenFile) -> str:
-        """A program that parses the file cannot read `np.float32(1.5)` where it read 1.5."""
-        if self.source.startswith(VALUES) or self.file.name.endswith(".log"):
-            return file.text
-        return _AS_A_FIELD.sub(r"\1the text np \2", file.text)
+        is_for_people = source.startswith(VALUES) or file.name.endswith(".log")
+        texts = files.map(lambda own: own.text)
+        self.text = TextReader(source, texts, author, file.form != "text", is_for_people)
 
     def trace(self, file: WrittenFile) -> Trace:
-        found = self.text.trace(self._text(file)) if self.file.text or file.text else {}
+        found = self.text.trace(file.text) if self.file.text or file.text else {}
         for name in self.file.tensors:
             value = Sketch(file.tensors[name]) if name in file.tensors else Token("nothing")
             found[Key(self.source, name, ARRAY, name)] = [Observation(1, value)]

@@ -26,10 +26,14 @@ def _shape(part: str) -> str:
     return flag + "".join(lines.VALUE.sub("0", part).split())
 
 
+def _parts(line: Line) -> list[str]:
+    return _CHUNK.split(lines.masked(line.text, line.is_data))
+
+
 def _unmatched(run: Sequence[Line], other: Sequence[Line]) -> list[list[str]]:
     known = {line.words for line in other}
-    texts = {line.words: line.text for line in run if line.words not in known}
-    return [[*map(_shape, _CHUNK.split(lines.masked(text)))] for text in texts.values()]
+    lone = {line.words: line for line in run if line.words not in known}
+    return [[*map(_shape, _parts(line))] for line in lone.values()]
 
 
 def _template(old: list[str], new: list[str]) -> Template | None:
@@ -59,13 +63,13 @@ def learn(baseline: Sequence[Line], reruns: Sequence[Sequence[Line]]) -> list[Te
 
 
 def _marked(line: Line, templates: Sequence[Template]) -> Line:
-    shape = [*map(_shape, parts := _CHUNK.split(lines.masked(line.text)))]
+    shape = [*map(_shape, parts := _parts(line))]
     for template in (one for one in templates if len(one) == len(shape)):
         fitting = zip(template, shape, strict=True)
         if all(a == b or (_GAP in a and b.startswith(a[:-1])) for a, b in fitting):
             pairs = zip(template, parts, strict=True)
             marked = (lines.as_token(part) if _GAP in known else part for known, part in pairs)
-            return lines.split(line.number, line.text, "".join(marked))
+            return lines.split(line.number, line.text, "".join(marked), line.is_data)
     return line
 
 

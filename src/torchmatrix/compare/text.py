@@ -7,6 +7,7 @@ they word otherwise, and which lines come in no fixed order.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 from torchmatrix.basics.data import grouped
@@ -42,10 +43,16 @@ def _shuffled(first: ByWords, *reruns: ByWords) -> Iterator[tuple[str, list[int]
 
 class TextReader:
     def __init__(
-        self, source: str, texts: Runs[str], author_of: AuthorOf, is_structure: bool = False
+        self,
+        source: str,
+        texts: Runs[str],
+        author_of: AuthorOf,
+        is_structure: bool = False,
+        is_for_people: bool = True,
     ) -> None:
         self.source, self.author_of = source, author_of
-        self.parse = lines.read_values if is_structure else lines.read
+        read = lines.read_values if is_structure else lines.read
+        self.parse = partial(read, is_for_people=is_for_people)
         cuts = map(self.parse, (texts.baseline, *texts.controls, *texts.candidates))
         ends = [(gap - 1, len(found) - gap - 1) for found, gap in cuts if gap is not None]
         self.kept = [max(0, min(side)) for side in zip(*ends, strict=True)]
