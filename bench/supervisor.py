@@ -5,7 +5,6 @@ The workload has pipes of its own, so nothing it prints reaches the host's. End 
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import dataclasses
 import importlib
@@ -20,10 +19,11 @@ import tempfile
 import time
 from typing import Any
 
-from . import cores, merge, phases, places, processes, shims, warm
+from . import cores, merge, places, processes, shims, warm
 from .capture import Capture
 from .process_monitor import ProcessMonitor
 from .protocol import MARK, Answer, Job, Progress, Turn
+from .stopwatch import Stopwatch
 from .workspace import Workspace
 
 EXIT_GRACE_S = 20.0
@@ -47,7 +47,7 @@ class Group:
         self.stdout, self.stderr, self.events = Capture(), Capture(), Capture()
         self.pipes: dict[int, Capture] = {}
         self.go = -1
-        self.turns: list[tuple[float, float]] = []
+        self.stopwatch = Stopwatch()
         self.time_left = job.timeout
         self.timed_out = False
         self.has_a_core = self.has_waited = False
@@ -65,7 +65,8 @@ class Group:
         self._spawn()
         self._run_until(b"ready\n", None)
         self._signal(signal.SIGSTOP)
-        self.turns.append((began, time.monotonic()))  # all of a script that never imports torch
+        # This is all of a script that never imports torch.
+        self.stopwatch.turns.append((began, time.monotonic()))
         self.startup_s = time.monotonic() - began
         assert self.child is not None
         self.effort_at_start = processes.effort(self.child.pid)
@@ -86,7 +87,7 @@ class Group:
         if seconds:
             self._sit_out_a_wait()
         self._signal(signal.SIGSTOP)
-        self.turns.append((began, time.monotonic()))
+        self.stopwatch.turns.append((began, time.monotonic()))
         if seconds and self.placement and not self._exited():
             self.placement.review(seconds)
 
@@ -141,8 +142,9 @@ class Group:
         status = self.child.wait() * (not is_cut_command)
         while self.pipes and self._read_pipes(0):
             pass
-        span = self._add_times(record, is_cut_command)
-        record["warnings"] = self._warnings()
+        span = self._timed_span(record, is_cut_command)
+        self.stopwatch.add_times(record, span, self.has_waited)
+        record.update(startup_s=self.startup_s, warnings=self._warnings())
         if self.job.reads_files and not status:
             record.update(self.workspace.results(self._variables()))
         stderr = self._printed(self.stderr, "stderr")
@@ -157,7 +159,7 @@ class Group:
         if self.watch:
             record["usage"] = {**record.get("usage", {}), **self.watch.usage(*span)}
             record["usage"]["one_thread"] = processes.one_thread(self.effort_at_start, effort)
-        solo_cpu_s = processes.solo_cpu_s(self.effort_at_start, effort, len(self.turns))
+        solo_cpu_s = processes.solo_cpu_s(self.effort_at_start, effort, len(self.stopwatch.turns))
         may_stay = isinstance(self.child, warm.Child) or (self.job.keeps_supervisor and not status)
         return Answer(
             exit=status,
@@ -165,7 +167,7 @@ class Group:
             oom=status in (-9, 137) and processes.oom_kills() > self.oom_kills,
             left_running=left_running,
             free_bytes=shutil.disk_usage(os.path.dirname(self.scratch)).free,
-            seconds=self._on_clock(*span),
+            seconds=self.stopwatch.between(*span),
             solo_cpu_s=None if self.has_waited else solo_cpu_s,
             stdout=self._printed(self.stdout, "stdout"),
             stderr=stderr,
@@ -174,31 +176,10 @@ class Group:
             takes_more=may_stay and self.workspace.isolation.is_as_new(),
         )
 
-    def _add_times(self, record: dict[str, Any], is_cut_command: bool) -> list[float]:
-        """Turns the record's moments into times on the clock, and returns the timed span."""
-        turns = self.turns[bool(self.job.runner) :]  # without the time that it took to get ready
-        whole = [turns[0][0], turns[-1][1]] if turns else [0, 0]
-        span: list[float] = record.pop("span", whole)
-        imports, ended = record.pop("imports", []), record.pop("ended", None) or span[1]
-        span[1] = ended if is_cut_command else span[1]
-
-        def working(start: float, end: float) -> float:
-            parts = ((max(start, a), min(end, b)) for a, b in imports if a < end and start < b)
-            return max(0, self._on_clock(start, end) - sum(self._on_clock(*p) for p in parts))
-
-        record["startup_s"] = self.startup_s
-        if imports:
-            record["overhead_s"] = max(0, self._on_clock(*span) - working(span[0], ended))
-        libraries = ((max(span[0], a), b) for a, b in record.pop("library_imports", []))
-        record["libraries_s"] = sum(working(start, end) for start, end in libraries if start < end)
-        if "pace" in record:
-            stops = None if self.has_waited else [end for _, end in self.turns]
-            record["phases"] = phases.of(record.pop("pace"), span, working, stops)
-        record["parts"] = {
-            name: max(1e-9, sum(self._on_clock(*span) for span in spans))
-            for name, spans in record.pop("spans", {}).items()
-        }
-        return span
+    def _timed_span(self, record: dict[str, Any], is_cut_command: bool) -> list[float]:
+        turns = self.stopwatch.turns[bool(self.job.runner) :]  # without that of getting ready
+        start, end = record.pop("span", [turns[0][0], turns[-1][1]] if turns else [0, 0])
+        return [start, (record.get("ended") or end) if is_cut_command else end]
 
     def _printed(self, capture: Capture, stream: str) -> str:
         for path in merge.rank_files(self.scratch, stream):
@@ -324,11 +305,6 @@ class Group:
                 del self.pipes[pipe]
                 os.close(pipe)
         return bool(readable)
-
-    def _on_clock(self, start: float, end: float) -> float:
-        first = max(0, bisect.bisect(self.turns, (start,)) - 1)
-        turns = self.turns[first : bisect.bisect(self.turns, (end,))]
-        return sum(max(0.0, min(end, stop) - max(start, began)) for began, stop in turns)
 
     def _record(self) -> dict[str, Any]:
         assert self.child is not None
