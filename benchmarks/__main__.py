@@ -23,6 +23,7 @@ from benchmarks import (
     precision,
     protection,
     released,
+    service,
     upgrades,
     verdicts,
 )
@@ -33,6 +34,7 @@ BENCHMARKS: dict[str, Callable[[Trial], Figures]] = {
     "unseen": partial(verdicts.scoreboard, "unseen"),
     "upgrades": upgrades.scoreboard,
     "noise": noise.verdicts,
+    "service": service.verdicts,
     "fixes": fixes.mended,
     "busy": precision.busy,
     "idle": precision.idle,
