@@ -99,6 +99,21 @@ def test_a_value_that_a_library_changed_from_outside_is_put_down_to_its_call(upg
     assert (cause["line"], cause["call"]) == (5, "lib.fit")
 
 
+def test_a_helper_is_not_blamed_for_what_it_was_given(upgrade):
+    upgrade.publish("lib", "class Point:\n    def __repr__(self): return 'p' * N")
+    code = """
+        import lib
+        def encoded(text):
+            return text.encode()
+        def save(text):
+            open("points.txt", "wb").write(encoded(text))
+        point = lib.Point()
+        save("at %r" % (point,))
+    """
+    upgrade.moves(code, lib=2)
+    assert failing(upgrade.run("check", expect=1))[0]["cause"]["line"] == 7
+
+
 def test_no_value_that_the_program_kept_to_itself_is_stored(upgrade):
     upgrade.publish("lib", "def key(): return f'hunter{N}pass'")
     upgrade.moves("import lib\nprint('x:', ord(lib.key()[6]) / 7)", lib=2)

@@ -123,14 +123,22 @@ class Origins:
         package = self.blamed(moment).package
         return bool(package and self.upgrade.suspects(package))
 
+    def _first(self, runs: Divergence) -> Moment | None:
+        """An expression that no package accounts for passes on what its function was given."""
+        moment = runs.first(self._is_owned)
+        if not moment or self._is_owned(moment):
+            return moment
+        given = filter(None, (runs.first_feeding(call.key) for call in self._around(moment)))
+        return min([moment, *given], key=runs.differing.index)
+
     def start_of(self, finding: Finding) -> tuple[Moment | None, bool]:
         """Returns the step at which it starts, and whether that raised."""
         runs = Divergence(self.old, self.again, self.new, test_of(finding))
         if not (raised := next(iter(runs.unfinished(finding.where or "")), None)):
-            return runs.first(self._is_owned), False
+            return self._first(runs), False
         earlier = runs.first_feeding(raised.site)
         if not (earlier or self.old.sites[raised.site].package):
-            earlier = runs.first(self._is_owned)
+            earlier = self._first(runs)
         return earlier or raised, not earlier
 
     def of_values(self, finding: Finding) -> Cause | None:

@@ -98,7 +98,7 @@ def remarks(seen: Comparison) -> Iterator[str]:
         NUMPY_SCALAR.search((run.printed or {}).get("stdout", ""))
         for run in (seen.baseline, seen.candidates[0])
     )
-    if new and not old:
+    if new and not old and not any(j.changed for j in seen.results if j.key.source == "stdout"):
         yield (
             f"It now prints {one_line(new[0], 60)} for {one_line(new[1], 40)}. That is the same "
             "value, but a program that reads this output may break."
