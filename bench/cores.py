@@ -76,15 +76,16 @@ def _cpu_s_by_thread(pid: int) -> dict[int, float]:
 
 def queued_share(pid: int, before: dict[int, Times]) -> float:
     """Returns how much of their time several busy threads have lost to other programs since."""
-    spent = [
-        Times(*(now - then for now, then in zip(times, before.get(thread, Times()))))
+    spent = {
+        thread: Times(*(now - then for now, then in zip(times, before.get(thread, Times()))))
         for thread, times in times_by_thread(pid).items()
-    ]
-    least_s = MIN_BUSY_SHARE * max((times.running_s for times in spent), default=0)
-    busy = [times for times in spent if times.running_s > least_s]
-    if not 1 < len(busy) <= len(_allowed(os.getppid())):  # or they would queue on an idle machine
+    }
+    least_s = MIN_BUSY_SHARE * max((times.running_s for times in spent.values()), default=0)
+    busy = {thread: times for thread, times in spent.items() if times.running_s > least_s}
+    cores = {core for thread in busy for core in _allowed(thread)}
+    if not 1 < len(busy) <= len(cores):  # or they would queue on an idle machine
         return 0
-    return sum(times.queued_s for times in busy) / sum(map(sum, busy))
+    return sum(times.queued_s for times in busy.values()) / sum(map(sum, busy.values()))
 
 
 def _has_children(pid: int, thread: int) -> bool:

@@ -234,6 +234,21 @@ def test_threads_that_fill_all_cores_are_spread_and_the_main_one_stays_free(
     assert [allowed[thread] for thread in threads] == expected
 
 
+@pytest.mark.parametrize(
+    ("allowed", "expected"),
+    [([{0, 1}, {0, 1}], 0.25), ([{0, 1}, {1}], 0.25), ([{0}, {0}], 0), ([{0, 1}] * 3, 0)],
+    ids=["free", "spread", "bound by the program", "more threads than cores"],
+)
+def test_threads_that_queue_for_each_other_lose_nothing_to_other_programs(
+    monkeypatch, allowed, expected
+):
+    by_thread = dict(enumerate(allowed, 2**23))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda thread: by_thread.get(thread, {0, 1}))
+    times = dict.fromkeys(by_thread, cores.Times(running_s=3, queued_s=1))
+    monkeypatch.setattr(cores, "times_by_thread", lambda _: times)
+    assert cores.queued_share(2**23, {}) == expected
+
+
 def test_a_file_that_a_script_left_open_is_written_in_every_round(run, tmp_path):
     code = "log = open(SHARED / 'log', 'a'); log.write('' if PILOT else str(SEED))"
     run(code, "script", repeats=2)
