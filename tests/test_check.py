@@ -121,7 +121,9 @@ def test_deprecations_in_the_baseline_are_shown_and_new_warnings_can_fail(projec
 
 
 def test_a_check_never_passes_on_what_it_did_not_test(project):
-    assert "baseline torch2.6.0 does not work" in check(project, "assert NEW", expect=4).text
+    broken = check(project, "assert NEW", expect=4).text
+    assert "baseline torch2.6.0 does not work" in broken and "`--with`" not in broken
+    assert "`--with`" in check(project, "import undeclared", expect=4).text
     assert "no candidate" in project.run("check", "train.py", expect=2).text
     project.write("train.py", "print('x: 1')")
     project.matrix(environments=[{"torch": "2.6.0", "cuda": [12.4, 12.6]}], workloads=["train.py"])

@@ -90,8 +90,11 @@ def of_check(
         return f"{against}{failures}{'; and more' if len(kinds) > 4 else ''}."
     if verdict == "pass":
         return _of_a_pass(baseline, candidates)
-    if any(result.status != "ok" for result in baselines):
-        return f"The baseline {baseline} does not work, so there is nothing to compare with."
+    if reasons := [result.reason or "" for result in baselines if result.status != "ok"]:
+        said = f"The baseline {baseline} does not work, so there is nothing to compare with."
+        if any("ModuleNotFoundError" in reason for reason in reasons):
+            return f"{said} Declare the missing package, or pass `--with`."
+        return said
     if broken := [
         result for result in candidates if result.status != "ok" and result.gate != "pass"
     ]:
