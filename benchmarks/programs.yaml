@@ -1,7 +1,7 @@
 # Public programs for the scoreboard. Each is a GitHub repository at one commit, started in
 # `folder` with the arguments of its own README.
 #
-#   needs       packages beside torch and NumPy
+#   needs       packages beside torch. NumPy comes with it, unless the project has a dependency file.
 #   declared    the project's own files name those, so `check` is not told of them
 #   plainly     what Python is given in the plain runs, where that is not `start`
 #   plant       a change of subject/planted, and the word that has to be blamed for it
@@ -119,6 +119,7 @@ unseen:
     commit: 37baab71b9abea1b76ab957409a1cc2fbfba8a26
     folder: projects/adder
     start: adder.py
+    needs: [numpy]
     plant: [label-smoothing, cross_entropy]
   - name: micrograd
     kind: a test suite
@@ -135,7 +136,7 @@ unseen:
     commit: b057b072dd869ae3f6b88543786f44d008315f69
     folder: tests
     start: tests_loss.py
-    needs: [pillow]
+    needs: [numpy, pillow]
     plant: [adam-epsilon, eps]
   - name: linear-regression
     kind: a tutorial
