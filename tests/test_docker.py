@@ -41,6 +41,13 @@ def base(daemon):
     return derive(daemon.client, "local/compiler:1", HAS_COMPILER)
 
 
+def with_cpu_builds(index):
+    """A stand-in counts as large as its build, and baking a CUDA build asks for 22 GB of disk."""
+    for version in ("2.5.1", "2.6.0", "2.7.1"):
+        index.add_torch(version, "cpu")
+    return index
+
+
 def write_matrix(project, *rows, **keys):
     project.matrix(environments=list(rows), **{"workloads": ["work.py"], "repeats": 1, **keys})
 
@@ -49,7 +56,10 @@ def records(done):
     return json.loads((done.folder / "run.json").read_text())["environments"]
 
 
-def test_two_versions_are_baked_on_a_pulled_base_and_never_rebuilt(project, daemon, registry):
+def test_two_versions_are_baked_on_a_pulled_base_and_never_rebuilt(
+    project, own_index, daemon, registry
+):
+    with_cpu_builds(own_index)
     api, name = daemon.client.api, f"{registry.address}/base:1"
     api.push(derive(daemon.client, name, HAS_COMPILER, "ENV PUBLISHED=1"))
     api.remove_image(name)
@@ -167,6 +177,7 @@ def test_the_gpus_that_may_be_used(models, visible, expected):
 
 
 def test_no_secret_reaches_an_image_a_log_or_a_result(project, daemon, base, tmp_path):
+    project.env["TORCHMATRIX_CACHE"] = tmp_path / "cache"  # so the private index is asked
     secret = f"s{os.urandom(8).hex()}"
     project.write(
         "work.py", "import os\nprint('length:', len(os.environ['API_TOKEN']), os.environ)"
@@ -177,7 +188,7 @@ def test_no_secret_reaches_an_image_a_log_or_a_result(project, daemon, base, tmp
     )
     proxy = f"http://me:{secret}@127.0.0.1:{free_port()}"
     with contextlib.closing(Index(tmp_path / "private", f"me:{secret}").stock()) as index:
-        env = {**index.variables, "API_TOKEN": secret, "HTTPS_PROXY": proxy}
+        env = {**with_cpu_builds(index).variables, "API_TOKEN": secret, "HTTPS_PROXY": proxy}
         done = project.run("run", env=env, expect=4)
     assert done.results["row"]["metrics"]["length"] == len(secret)
     assert "baking torch" in done.stderr
@@ -288,11 +299,11 @@ def python_downloads(base_archive, tmp_path):
         yield f"{server.url}/list.json"
 
 
-def test_a_base_without_python_gets_a_standalone_one(project, daemon, python_downloads, tmp_path):
+def test_a_base_without_python_gets_a_standalone_one(project, own_index, daemon, python_downloads):
+    with_cpu_builds(own_index)
     remove = "RUN rm -r /usr/bin/python3* /usr/lib/python3*"
     name = derive(daemon.client, "local/no-python:1", HAS_COMPILER, remove)
     write_matrix(project, {"name": "row", "torch": "2.6.0", "base": name})
-    project.env["TORCHMATRIX_CACHE"] = tmp_path / "cache"
     assert "could not be downloaded" in project.run("run", expect=4).text
 
     env = {"UV_PYTHON_DOWNLOADS": None, "UV_PYTHON_DOWNLOADS_JSON_URL": python_downloads}
